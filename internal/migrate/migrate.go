@@ -1,0 +1,66 @@
+// Package migrate sets goose up for Fencepost's history.
+package migrate
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/pressly/goose/v3"
+)
+
+// Table is where goose records which migrations have run.
+const Table = "public.fencepost_migrations"
+
+// With calls fn with a provider for the given migrations. The provider has
+// connections of its own, so its lock and settings never reach the pool.
+func With(pool *pgxpool.Pool, files fs.FS, fn func(*goose.Provider) error) error {
+	if pool == nil {
+		return errors.New("the pool is nil")
+	}
+	db := open(pool.Config())
+	provider, err := goose.NewProvider(goose.DialectPostgres, db, files,
+		goose.WithTableName(Table),
+		// The registry holds the application's own Go migrations.
+		goose.WithDisableGlobalRegistry(true),
+		goose.WithSessionLocker(locker{}),
+	)
+	if err == nil {
+		err = fn(provider)
+	}
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == "55P03" {
+		err = fmt.Errorf("a table is locked by a long transaction, such as pg_dump's; try again when it ends: %w", err)
+	}
+	return errors.Join(err, db.Close())
+}
+
+func open(cfg *pgxpool.Config) *sql.DB {
+	var opts []stdlib.OptionOpenDB
+	if cfg.BeforeConnect != nil {
+		opts = append(opts, stdlib.OptionBeforeConnect(cfg.BeforeConnect))
+	}
+	if cfg.AfterConnect != nil {
+		opts = append(opts, stdlib.OptionAfterConnect(cfg.AfterConnect))
+	}
+	return stdlib.OpenDB(*cfg.ConnConfig, opts...)
+}
+
+// locker takes turns on an advisory lock of Fencepost's own. goose's locker
+// polls once a second at best, which would slow every start of a fleet.
+type locker struct{}
+
+func (locker) SessionLock(ctx context.Context, conn *sql.Conn) error {
+	_, err := conn.ExecContext(ctx, `SET lock_timeout = '5min'; SET statement_timeout = 0;
+		SELECT pg_advisory_lock(hashtextextended('fencepost:migrations', 0)); SET lock_timeout = '2s'`)
+	return err
+}
+
+func (locker) SessionUnlock(ctx context.Context, conn *sql.Conn) error {
+	_, err := conn.ExecContext(ctx, `SELECT pg_advisory_unlock(hashtextextended('fencepost:migrations', 0))`)
+	return err
+}

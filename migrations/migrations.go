@@ -1,0 +1,44 @@
+// Package migrations holds Fencepost's schema as goose migrations.
+//
+// [Up] and the stock goose CLI share one history, apart from the application's:
+//
+//	goose -dir migrations -table public.fencepost_migrations postgres "$DATABASE_URL" up
+package migrations
+
+import (
+	"context"
+	"embed"
+	"fmt"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/pressly/goose/v3"
+
+	"github.com/fencepost-go/fencepost/internal/migrate"
+)
+
+// FS holds the migration files, for teams that run goose themselves.
+//
+//go:embed *.sql
+var FS embed.FS
+
+// Up brings the fencepost schema up to date, and does nothing if it is current
+// or newer. Any number of processes may call it at once.
+//
+// It works on a connection of its own, made with the pool's settings, which
+// must not pass through a transaction-mode pooler. If a migration cannot get a
+// table lock within two seconds, as during pg_dump, Up returns an error rather
+// than make workers queue behind it; it is safe to call again.
+func Up(ctx context.Context, pool *pgxpool.Pool) error {
+	err := migrate.With(pool, FS, func(p *goose.Provider) error {
+		// Status creates the history table under the lock; Up would race for it.
+		if _, err := p.Status(ctx); err != nil {
+			return err
+		}
+		_, err := p.Up(ctx)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("fencepost: migrate up: %w", err)
+	}
+	return nil
+}
