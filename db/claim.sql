@@ -1,0 +1,75 @@
+-- name: Claim :many
+-- A source is a kind in a queue, and its lanes are the priorities that the
+-- worker knows there, highest first. A lane is read from its cursor, which skips
+-- dead index entries, and stops at the present, which skips jobs for later. The
+-- gap above each lane catches a priority that is new. The scans are lazy: each
+-- source locks at most its room.
+--
+-- Slots then go to the queue that holds the fewest (its standing), and within a
+-- queue by priority, run_at and id.
+WITH candidates AS MATERIALIZED (
+    SELECT due.id, due.priority, due.run_at, due.id AS place, source.room, source.standing
+    FROM (
+        SELECT unnest(sqlc.arg(kinds)::text[]) AS kind, unnest(sqlc.arg(queues)::text[]) AS queue,
+            unnest(sqlc.arg(rooms)::integer[]) AS room, unnest(sqlc.arg(standings)::float8[]) AS standing,
+            unnest(sqlc.arg(first_lanes)::integer[]) AS first_lane, unnest(sqlc.arg(last_lanes)::integer[]) AS last_lane
+    ) source, LATERAL (
+        SELECT found.id, found.priority, found.run_at
+        FROM generate_series(source.first_lane, source.last_lane) AS lane (n), LATERAL (
+            SELECT gap.id, gap.priority, gap.run_at FROM (
+                SELECT j.id, j.priority::integer AS priority, j.run_at::timestamptz AS run_at FROM fencepost.jobs j
+                WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = source.kind AND j.queue = source.queue
+                    AND j.priority > (sqlc.arg(priorities)::integer[])[lane.n]
+                    AND j.priority < (sqlc.arg(ceilings)::integer[])[lane.n]
+                    AND j.run_at <= statement_timestamp()
+                ORDER BY j.priority DESC, j.run_at, j.id FOR UPDATE SKIP LOCKED
+            ) gap
+            UNION ALL
+            SELECT known.id, known.priority, known.run_at FROM (
+                SELECT j.id, j.priority::integer AS priority, j.run_at::timestamptz AS run_at FROM fencepost.jobs j
+                WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = source.kind AND j.queue = source.queue
+                    AND j.priority = (sqlc.arg(priorities)::integer[])[lane.n]
+                    AND (j.run_at, j.id) > ((sqlc.arg(after_times)::timestamptz[])[lane.n], (sqlc.arg(after_ids)::bigint[])[lane.n])
+                    AND j.run_at <= statement_timestamp()
+                ORDER BY j.run_at, j.id FOR UPDATE SKIP LOCKED
+            ) known
+        ) found
+        LIMIT source.room
+    ) due
+    WHERE source.queue <> ALL (ARRAY(SELECT p.queue::text FROM fencepost.pauses p WHERE p.paused_until > statement_timestamp()))
+        AND source.kind <> ALL (ARRAY(SELECT k.name::text FROM fencepost.kinds k WHERE k.limited))
+    UNION ALL
+    SELECT offered.id, offered.priority, offered.run_at, offered.place,
+        (sqlc.arg(limited_rooms)::integer[])[offered.kind_index],
+        (sqlc.arg(limited_standings)::float8[])[offered.kind_index]
+    FROM fencepost.offer(sqlc.arg(limited_kinds)::text[], sqlc.arg(limited_rooms)::integer[])
+        AS offered (kind_index, id, priority, run_at, place)
+    WHERE cardinality(sqlc.arg(limited_kinds)::text[]) > 0
+), picked AS MATERIALIZED (
+    SELECT ranked.id FROM (
+        SELECT c.id, c.room, c.standing,
+            row_number() OVER (PARTITION BY c.standing ORDER BY c.priority DESC, c.run_at, c.place ROWS UNBOUNDED PRECEDING) AS nth
+        FROM candidates c
+    ) ranked
+    WHERE ranked.nth <= ranked.room
+    ORDER BY ranked.nth + ranked.standing LIMIT sqlc.arg(slots)::integer
+)
+UPDATE fencepost.jobs j
+SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token + 1,
+    lease_token = sqlc.arg(lease_token)::bigint, lease_owner = sqlc.arg(owner)::text,
+    lease_expires_at = statement_timestamp() + sqlc.arg(lease_us)::bigint * interval '1 microsecond',
+    started_at = statement_timestamp()
+WHERE j.id = ANY (ARRAY(SELECT picked.id FROM picked))
+RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata;
+
+-- name: ClaimJob :many
+-- For test kits: claims one queued job, due or not.
+UPDATE fencepost.jobs j
+SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token + 1,
+    lease_token = sqlc.arg(lease_token)::bigint, lease_owner = sqlc.arg(owner)::text,
+    lease_expires_at = statement_timestamp() + sqlc.arg(lease_us)::bigint * interval '1 microsecond',
+    started_at = statement_timestamp()
+WHERE j.id = sqlc.arg(id)::bigint AND j.state = 'queued' AND j.kind = ANY (sqlc.arg(kinds)::text[])
+RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata;

@@ -1,0 +1,52 @@
+-- Both queries take the batch as one JSON text and answer with one, so that
+-- they work through any database/sql driver and in every pgx query mode.
+
+-- name: InsertJobs :one
+-- For batches without unique keys. Ids rise in input order.
+WITH inserted AS (
+    INSERT INTO fencepost.jobs (kind, seed, queue, max_attempts, args, priority, run_at, metadata, limit_key)
+    SELECT sqlc.arg(kind)::text, (SELECT gen_random_uuid()),
+        coalesce(e.job ->> 'queue', sqlc.arg(queue)::text),
+        coalesce((e.job -> 'max_attempts')::integer, sqlc.arg(max_attempts)::integer),
+        e.job -> 'args',
+        coalesce((e.job -> 'priority')::integer, 0),
+        coalesce((e.job ->> 'run_at')::timestamptz,
+            statement_timestamp() + (e.job ->> 'delay')::interval, statement_timestamp()),
+        e.job -> 'metadata',
+        e.job ->> 'limit_key'
+    FROM jsonb_array_elements(sqlc.arg(jobs)::text::jsonb) AS e (job)
+    RETURNING jobs.id, jobs.run_at, jobs.limit_key
+), turns AS (
+    INSERT INTO fencepost.turns (kind, key, due_at)
+    SELECT sqlc.arg(kind)::text, inserted.limit_key, greatest(min(inserted.run_at), statement_timestamp())
+    FROM inserted WHERE inserted.limit_key IS NOT NULL
+    GROUP BY inserted.limit_key ORDER BY min(inserted.id)
+)
+SELECT json_agg(inserted.id)::text FROM inserted;
+
+-- name: PutJobs :one
+-- For batches with unique keys. Ids are drawn in input order, but rows go in by
+-- key, so that two batches cannot deadlock. A duplicate's id comes back negated.
+WITH numbered AS MATERIALIZED (
+    SELECT nextval('fencepost.jobs_id_seq') AS new_id, e.job
+    FROM jsonb_array_elements(sqlc.arg(jobs)::text::jsonb) AS e (job)
+), sorted AS MATERIALIZED (
+    SELECT numbered.new_id, numbered.job FROM numbered
+    ORDER BY numbered.job ->> 'unique_key' COLLATE "C", numbered.new_id
+), stored AS MATERIALIZED (
+    SELECT sorted.new_id, fencepost.put(sorted.new_id, sqlc.arg(kind)::text,
+        coalesce(sorted.job ->> 'queue', sqlc.arg(queue)::text),
+        sorted.job -> 'args',
+        coalesce((sorted.job -> 'priority')::integer, 0),
+        coalesce((sorted.job ->> 'run_at')::timestamptz,
+            statement_timestamp() + (sorted.job ->> 'delay')::interval, statement_timestamp()),
+        coalesce((sorted.job -> 'max_attempts')::integer, sqlc.arg(max_attempts)::integer),
+        sorted.job -> 'metadata',
+        sorted.job ->> 'unique_key',
+        (sorted.job ->> 'unique_for')::interval,
+        coalesce((sorted.job -> 'debounce')::boolean, false),
+        sorted.job ->> 'limit_key') AS id
+    FROM sorted
+)
+SELECT json_agg(CASE WHEN stored.id = stored.new_id THEN stored.id ELSE -stored.id END ORDER BY stored.new_id)::text
+FROM stored;

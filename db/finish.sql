@@ -1,0 +1,63 @@
+-- Every exit from running locks the row FOR UPDATE first. A plain UPDATE would
+-- not conflict with a gate's FOR KEY SHARE, and a stale commit could pass.
+-- Locked rows are skipped, and tried again by the caller.
+
+-- name: Complete :many
+WITH owned AS MATERIALIZED (
+    SELECT o.id, o.lease_token FROM (
+        SELECT unnest(sqlc.arg(ids)::bigint[]) AS id, unnest(sqlc.arg(fencing_tokens)::bigint[]) AS fencing_token,
+            unnest(sqlc.arg(lease_tokens)::bigint[]) AS lease_token
+    ) done, LATERAL (
+        SELECT c.id, c.lease_token FROM fencepost.jobs c
+        WHERE c.id = done.id AND c.fencing_token = done.fencing_token AND c.lease_token = done.lease_token
+        FOR UPDATE SKIP LOCKED
+    ) o
+), completed AS (
+    UPDATE fencepost.jobs j
+    SET state = 'completed', finished_at = statement_timestamp(), last_owner = j.lease_owner,
+        lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
+    WHERE j.id = ANY (ARRAY(SELECT owned.id FROM owned))
+)
+SELECT owned.id, owned.lease_token::bigint AS lease_token FROM owned;
+
+-- name: Fail :many
+-- Stores every other outcome. A refund gives the attempt back; a negative delay
+-- keeps the job's place in line; an empty event leaves the history alone. A job
+-- that would die goes on if a call of its own was resolved during this attempt.
+WITH owned AS MATERIALIZED (
+    SELECT o.id, ended.lease_token, ended.event, ended.message, ended.delay_us,
+        CASE WHEN o.answered THEN 'queued' WHEN ended.state = 'queued' AND NOT ended.refund AND o.spent THEN 'dead'
+            ELSE ended.state END AS state,
+        ended.refund OR o.answered AS refund
+    FROM (
+        SELECT unnest(sqlc.arg(ids)::bigint[]) AS id, unnest(sqlc.arg(fencing_tokens)::bigint[]) AS fencing_token,
+            unnest(sqlc.arg(lease_tokens)::bigint[]) AS lease_token, unnest(sqlc.arg(states)::text[]) AS state,
+            unnest(sqlc.arg(refunds)::boolean[]) AS refund, unnest(sqlc.arg(delays_us)::bigint[]) AS delay_us,
+            unnest(sqlc.arg(events)::text[]) AS event, unnest(sqlc.arg(messages)::text[]) AS message
+    ) ended, LATERAL (
+        SELECT c.id, c.attempt >= c.max_attempts AS spent,
+            (ended.state = 'dead' OR (ended.state = 'queued' AND c.attempt >= c.max_attempts)) AND coalesce(
+                c.history @> jsonb_build_array(jsonb_build_object('event', 'resolved', 'token', c.fencing_token)), false) AS answered
+        FROM fencepost.jobs c
+        WHERE c.id = ended.id AND c.fencing_token = ended.fencing_token AND c.lease_token = ended.lease_token
+        FOR UPDATE SKIP LOCKED
+    ) o
+)
+UPDATE fencepost.jobs j
+SET state = owned.state, attempt = j.attempt - owned.refund::integer,
+    run_at = CASE WHEN owned.state = 'queued' AND owned.delay_us >= 0
+        THEN statement_timestamp() + owned.delay_us * interval '1 microsecond' ELSE j.run_at END,
+    finished_at = CASE WHEN owned.state <> 'queued' THEN statement_timestamp() END,
+    history = CASE WHEN owned.event = '' THEN j.history ELSE fencepost.remember(j, owned.event, owned.message) END,
+    last_owner = j.lease_owner, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
+FROM owned WHERE j.id = owned.id AND j.id = ANY (ARRAY(SELECT owned.id FROM owned))
+RETURNING j.id, owned.lease_token::bigint AS lease_token, j.state;
+
+-- name: Unclaim :execrows
+-- Hands back the jobs of a claim whose reply was lost, which nobody started.
+UPDATE fencepost.jobs j
+SET state = 'queued', attempt = j.attempt - 1, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
+WHERE j.id = ANY (ARRAY(
+    SELECT o.id FROM fencepost.jobs o
+    WHERE o.state = 'running' AND o.lease_token = ANY (sqlc.arg(lease_tokens)::bigint[])
+    FOR UPDATE SKIP LOCKED));

@@ -1,0 +1,64 @@
+-- name: OpenEffect :execrows
+-- Begins a ledger transaction and, if the lease is live, takes the key. A rival
+-- for the same key waits here. No row means that it was taken, or the lease lost.
+INSERT INTO fencepost.side_effects (job_id, fencing_token, lease_token, attempt, scope, key, method, state,
+    fingerprint, idempotency_key, tries, first_try_at)
+SELECT sqlc.arg(job_id)::bigint, sqlc.arg(fencing_token)::bigint, sqlc.arg(lease_token)::bigint, sqlc.arg(attempt)::integer,
+    sqlc.arg(scope)::text, sqlc.arg(key)::text, sqlc.arg(method)::text,
+    CASE sqlc.arg(method)::text WHEN 'once' THEN 'done' ELSE 'calling' END,
+    nullif(sqlc.arg(fingerprint)::text, ''), nullif(sqlc.arg(idempotency_key)::text, ''),
+    CASE sqlc.arg(method)::text WHEN 'external' THEN 1 END,
+    CASE sqlc.arg(method)::text WHEN 'external' THEN statement_timestamp() END
+WHERE fencepost.enter_ledger(sqlc.arg(job_id)::bigint, sqlc.arg(fencing_token)::bigint, sqlc.arg(lease_token)::bigint,
+    sqlc.arg(idle_ms)::integer) > interval '0'
+ON CONFLICT (scope, key) DO NOTHING;
+
+-- name: GetEffect :one
+SELECT e.job_id, e.fencing_token, coalesce(e.lease_token, 0)::bigint AS lease_token, e.method, e.state,
+    e.result, coalesce(e.fingerprint, '')::text AS fingerprint,
+    coalesce(e.idempotency_key, '')::text AS idempotency_key, coalesce(e.tries, 0)::integer AS tries,
+    coalesce(e.last_error, '')::text AS last_error,
+    coalesce(date_part('epoch', clock_timestamp() - e.first_try_at) * 1000000, 0)::bigint AS age_us,
+    coalesce((SELECT j.lease_token = e.lease_token AND j.lease_expires_at > clock_timestamp()
+        FROM fencepost.jobs j WHERE j.id = e.job_id), false)::boolean AS writer_live
+FROM fencepost.side_effects e WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text;
+
+-- name: StoreResult :exec
+UPDATE fencepost.side_effects e SET result = sqlc.arg(result)::text::json
+WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text;
+
+-- name: SealLedger :exec
+SELECT fencepost.seal_ledger();
+
+-- name: LockEffect :exec
+SELECT FROM fencepost.side_effects e WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text FOR UPDATE;
+
+-- name: CallAgain :exec
+UPDATE fencepost.side_effects e
+SET state = 'calling', job_id = sqlc.arg(job_id)::bigint, fencing_token = sqlc.arg(fencing_token)::bigint,
+    lease_token = sqlc.arg(lease_token)::bigint, attempt = sqlc.arg(attempt)::integer,
+    tries = e.tries + 1, first_try_at = coalesce(e.first_try_at, statement_timestamp()), updated_at = statement_timestamp()
+WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text;
+
+-- name: ParkOnCall :exec
+-- Notes that the job waits for an answer. The row keeps naming the claim that
+-- made the call, so the gate does not fire; the lock on the job stands in for it.
+UPDATE fencepost.side_effects e
+SET state = CASE e.state WHEN 'calling' THEN 'unknown' ELSE e.state END,
+    parked_jobs = array_append(array_remove(e.parked_jobs, sqlc.arg(job_id)::bigint), sqlc.arg(job_id)::bigint)
+WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text AND EXISTS (
+    SELECT FROM fencepost.jobs j
+    WHERE j.id = sqlc.arg(job_id)::bigint AND j.fencing_token = sqlc.arg(fencing_token)::bigint
+        AND j.lease_token = sqlc.arg(lease_token)::bigint
+    FOR KEY SHARE);
+
+-- name: EndCall :execrows
+-- Records how one try ended, and can be repeated. Assigning lease_token brings
+-- the gate into play. An expired lease is no reason to throw an outcome away.
+UPDATE fencepost.side_effects e
+SET state = sqlc.arg(state)::text, result = nullif(sqlc.arg(result)::text, '')::json,
+    last_error = nullif(sqlc.arg(last_error)::text, ''), lease_token = e.lease_token, updated_at = statement_timestamp()
+WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text AND e.tries = sqlc.arg(try)::integer
+    AND e.job_id = sqlc.arg(job_id)::bigint AND e.lease_token = sqlc.arg(lease_token)::bigint
+    AND (SELECT fencepost.enter_ledger(sqlc.arg(job_id)::bigint, sqlc.arg(fencing_token)::bigint, sqlc.arg(lease_token)::bigint,
+        sqlc.arg(idle_ms)::integer)) IS NOT NULL;

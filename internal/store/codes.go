@@ -1,0 +1,47 @@
+package store
+
+import (
+	"errors"
+
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// Version is the schema version that these queries need.
+const Version = 6
+
+// The SQLSTATE codes that Fencepost acts on.
+const (
+	CodeFenced          = "FP001" // the gate: the claim no longer owns the job
+	CodeTampered        = "FP002" // a handler ended the ledger's transaction
+	CodeUniqueViolation = "23505"
+	CodeReadOnly        = "25006"
+	CodeNoSchema        = "3F000"
+	CodeSerialization   = "40001"
+	CodeNoPrivilege     = "42501"
+	CodeNoFunction      = "42883"
+	CodeNoTable         = "42P01"
+	CodeLockTimeout     = "55P03"
+)
+
+// Code returns the SQLSTATE in err, or "" if it is not the server's error.
+func Code(err error) string {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return pgErr.Code
+	}
+	return ""
+}
+
+// MigrateHint ends every error about a missing or outdated schema.
+const MigrateHint = `call migrations.Up, or run "fencepost migrate up" or ` +
+	`"goose -dir migrations -table public.fencepost_migrations postgres $DATABASE_URL up"`
+
+// SchemaMissing reports whether err says that part of the schema does not exist.
+func SchemaMissing(err error) bool {
+	// Not a PgError, so that the errors of database/sql drivers count too.
+	var coded interface{ SQLState() string }
+	if !errors.As(err, &coded) {
+		return false
+	}
+	code := coded.SQLState()
+	return code == CodeNoSchema || code == CodeNoTable || code == CodeNoFunction
+}
