@@ -1,0 +1,155 @@
+package input
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strconv"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+const (
+	maxDepth  = 500
+	maxDigits = 1000
+)
+
+var errInvalidUTF8 = errors.New("a string is not valid UTF-8; use []byte for binary data")
+
+// Encode returns v as JSON. Unlike json.Marshal, it refuses invalid UTF-8
+// rather than replace it.
+func Encode[T any](v T) ([]byte, error) {
+	data, err := json.Marshal(v)
+	if err != nil {
+		return nil, err
+	}
+	// Marshal writes this escape only for a bad byte, but raw JSON may hold it too.
+	if !utf8.Valid(data) || bytes.Contains(data, []byte(`\ufffd`)) && holdsInvalidString(reflect.ValueOf(v), 0) {
+		return nil, errInvalidUTF8
+	}
+	return data, nil
+}
+
+func holdsInvalidString(v reflect.Value, depth int) bool {
+	if depth > 2*maxDepth {
+		return false
+	}
+	switch v.Kind() {
+	case reflect.String:
+		return !utf8.ValidString(v.String())
+	case reflect.Pointer, reflect.Interface:
+		return holdsInvalidString(v.Elem(), depth+1)
+	case reflect.Struct:
+		for field, value := range v.Fields() {
+			encoded := (field.IsExported() || field.Anonymous) && field.Tag.Get("json") != "-"
+			if encoded && holdsInvalidString(value, depth+1) {
+				return true
+			}
+		}
+	case reflect.Map, reflect.Slice, reflect.Array:
+		for key, value := range v.Seq2() {
+			if holdsInvalidString(key, depth+1) || holdsInvalidString(value, depth+1) {
+				return true
+			}
+		}
+	default:
+	}
+	return false
+}
+
+// Decode reads JSON into a T. A number that lands in an interface becomes a
+// json.Number, which keeps every digit. Its errors quote none of the data, so
+// that they can be logged.
+func Decode[T any](data []byte) (T, error) {
+	var v T
+	dec := json.NewDecoder(bytes.NewReader(data))
+	dec.UseNumber()
+	err := dec.Decode(&v)
+	if err == nil {
+		return v, nil
+	}
+	var zero T
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		found, _, _ := bytes.Cut([]byte(mismatch.Value), []byte(" "))
+		return zero, fmt.Errorf("a JSON %s does not fit field %q, which is of type %s", found, mismatch.Field, mismatch.Type)
+	}
+	return zero, fmt.Errorf("the JSON does not decode into %s (%T)", reflect.TypeFor[T](), err)
+}
+
+// Args checks that valid JSON is within the size limit and that jsonb can hold it.
+func Args(data []byte) error {
+	if len(data) > MaxJSON {
+		return fmt.Errorf("args are %d bytes as JSON; the limit is %d", len(data), MaxJSON)
+	}
+	if !utf8.Valid(data) {
+		return fmt.Errorf("args: %w", errInvalidUTF8)
+	}
+	for i, depth := 0, 0; i < len(data); {
+		n, err := 1, error(nil)
+		switch c := data[i]; {
+		case c == '"':
+			n, err = scanString(data[i:])
+		case c >= '0' && c <= '9':
+			n, err = scanNumber(data[i:])
+		case c == '{' || c == '[':
+			if depth++; depth > maxDepth {
+				err = fmt.Errorf("they nest more than %d deep", maxDepth)
+			}
+		case c == '}' || c == ']':
+			depth--
+		}
+		if err != nil {
+			return fmt.Errorf("args: %w", err)
+		}
+		i += n
+	}
+	return nil
+}
+
+// scanString returns the length of the string literal that data starts with.
+func scanString(data []byte) (int, error) {
+	i := 1
+	for i < len(data) && data[i] != '"' {
+		r, escaped := unicodeEscape(data[i:])
+		switch {
+		case !escaped && data[i] == '\\':
+			i += 2
+		case !escaped:
+			i++
+		case r == 0:
+			return 0, errors.New("a string holds a NUL, which PostgreSQL cannot store; use []byte for binary data")
+		case utf16.IsSurrogate(r):
+			if low, _ := unicodeEscape(data[i+6:]); utf16.DecodeRune(r, low) == utf8.RuneError {
+				return 0, errors.New("a string holds half of a UTF-16 surrogate pair")
+			}
+			i += 12
+		default:
+			i += 6
+		}
+	}
+	return i + 1, nil
+}
+
+func unicodeEscape(data []byte) (rune, bool) {
+	if len(data) < 6 || data[0] != '\\' || data[1] != 'u' {
+		return 0, false
+	}
+	r, err := strconv.ParseUint(string(data[2:6]), 16, 16)
+	return rune(r), err == nil
+}
+
+// scanNumber returns the length of the number that data starts with. jsonb
+// writes exponents out in full, and has a largest one.
+func scanNumber(data []byte) (int, error) {
+	n := len(data) - len(bytes.TrimLeft(data, "0123456789.eE+-"))
+	exponent, err := 0, error(nil)
+	if e := bytes.IndexAny(data[:n], "eE"); e >= 0 {
+		exponent, err = strconv.Atoi(string(data[e+1 : n]))
+	}
+	if err != nil || n > maxDigits || exponent > maxDigits || exponent < -maxDigits {
+		return 0, fmt.Errorf("a number has more than %d digits; pass it as a string", maxDigits)
+	}
+	return n, nil
+}

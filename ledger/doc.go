@@ -1,0 +1,43 @@
+// Package ledger makes a job's side effects safe to retry.
+//
+// [Once] and [OnceValue] are for writes to the job's own PostgreSQL database:
+// they commit at most once per key, through crashes, retries and takeovers.
+// [External] is for everything else, such as HTTP and SMTP. Those calls stay
+// at-least-once, but each has a stable idempotency key, and an outcome that is
+// unknown is recorded as unknown.
+//
+// A key belongs to its job unless [Scope] names a business entity, which makes
+// it hold across all jobs. Keys and scopes are 1 to 512 bytes of UTF-8 without
+// NUL, compared exactly. All calls need the context that a worker passed to a
+// handler, and none may be made inside another.
+package ledger
+
+import (
+	"errors"
+
+	"github.com/fencepost-go/fencepost/internal/claim"
+)
+
+var (
+	// ErrLeaseLost means that this attempt no longer owns the job, and that the
+	// call wrote nothing. Return it from the handler. It is the same value as
+	// worker.ErrLeaseLost.
+	ErrLeaseLost = claim.ErrLeaseLost
+
+	// ErrInDoubt means that an external call may or may not have happened, and
+	// that its policy forbids another try. When the handler returns it, the job
+	// goes to dead until an operator resolves the call.
+	ErrInDoubt = claim.ErrInDoubt
+
+	// ErrMismatch means that the key was first used with another [Fingerprint],
+	// or by the other one of Once and External. The error is permanent.
+	ErrMismatch = errors.New("the key was first used for something else")
+
+	// ErrResultLost means that an external call happened, but that its result
+	// could not be stored. The call is not repeated and the error is permanent;
+	// an operator can supply the result.
+	ErrResultLost = errors.New("the call happened, but its result could not be kept")
+
+	// ErrNoJob means that the context did not come from a worker's handler.
+	ErrNoJob = errors.New("fencepost: a ledger call needs the context of a running job; use the one passed to the handler")
+)

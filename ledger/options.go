@@ -1,0 +1,113 @@
+package ledger
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/fencepost-go/fencepost/internal/claim"
+	"github.com/fencepost-go/fencepost/internal/input"
+)
+
+// ExternalOption adjusts a call to [External]. Every [Option] is one.
+type ExternalOption interface {
+	apply(*settings) error
+}
+
+// Option adjusts a call to [Once], [OnceValue] or [External].
+type Option interface {
+	ExternalOption
+	forOnce()
+}
+
+type settings struct {
+	scope        string
+	fingerprint  string
+	isolation    pgx.TxIsoLevel
+	atMostOnce   bool
+	resendWithin time.Duration
+}
+
+type externalOption func(*settings) error
+
+func (o externalOption) apply(s *settings) error { return o(s) }
+
+type option struct{ externalOption }
+
+func (option) forOnce() {}
+
+// Scope makes the key belong to a business entity, such as "invoice:42", rather
+// than to the job. It then holds across all jobs, and its ledger row outlives
+// them. The prefix "fencepost.job:" is reserved.
+func Scope(name string) Option {
+	return option{func(s *settings) error {
+		if strings.HasPrefix(name, claim.JobScopePrefix) {
+			return fmt.Errorf("scope %.40q starts with %q, which is reserved for jobs' own scopes", name, claim.JobScopePrefix)
+		}
+		s.scope = name
+		return input.Key("scope", name)
+	}}
+}
+
+// Fingerprint stores a hash of the effect's input, encoded as JSON. Using the
+// key again with another input is then [ErrMismatch] instead of a replay. Nothing
+// is compared unless both uses have a fingerprint.
+func Fingerprint[T any](of T) Option {
+	data, err := input.Encode(of)
+	sum := sha256.Sum256(data)
+	return option{func(s *settings) error {
+		if err != nil {
+			return fmt.Errorf("fingerprint: %w", err)
+		}
+		s.fingerprint = hex.EncodeToString(sum[:])
+		return nil
+	}}
+}
+
+// Isolation sets the isolation level of Once's transaction; the default is READ
+// COMMITTED. A serialization failure is returned like any other error, and the
+// job's next attempt tries again. External runs no SQL of yours and ignores it.
+func Isolation(level pgx.TxIsoLevel) Option {
+	return option{func(s *settings) error {
+		if level != pgx.ReadCommitted && level != pgx.RepeatableRead && level != pgx.Serializable {
+			return fmt.Errorf("isolation level %.40q must be pgx.ReadCommitted, pgx.RepeatableRead or pgx.Serializable", level)
+		}
+		s.isolation = level
+		return nil
+	}}
+}
+
+var errTwoPolicies = errors.New("AtMostOnce and ResendWithin exclude each other")
+
+// AtMostOnce never repeats a call whose outcome is unknown. External returns
+// [ErrInDoubt] instead.
+func AtMostOnce() ExternalOption {
+	return externalOption(func(s *settings) error {
+		if s.resendWithin != 0 {
+			return errTwoPolicies
+		}
+		s.atMostOnce = true
+		return nil
+	})
+}
+
+// ResendWithin repeats a call whose outcome is unknown only while its first try
+// is at most d old, by the database clock. After that External returns
+// [ErrInDoubt]. Choose d below the time for which the provider remembers a key.
+func ResendWithin(d time.Duration) ExternalOption {
+	return externalOption(func(s *settings) error {
+		if d <= 0 {
+			return fmt.Errorf("ResendWithin(%s) must be positive; AtMostOnce never resends", d)
+		}
+		if s.atMostOnce {
+			return errTwoPolicies
+		}
+		s.resendWithin = d
+		return nil
+	})
+}

@@ -1,0 +1,123 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/fencepost-go/fencepost/internal/claim"
+	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/internal/store"
+	"github.com/fencepost-go/fencepost/retry"
+)
+
+// recordTimeout is how long External keeps trying to store a call's outcome.
+const recordTimeout = time.Minute
+
+// ending is how one try ended, as the ledger stores it.
+type ending struct {
+	state, result, message string
+}
+
+// perform makes the call, and moves its row out of calling however fn ends.
+func perform[T any](ctx context.Context, t try, fn func(context.Context, Call) (T, error)) (T, error) {
+	var zero T
+	t.reach(ctx, claim.ExternalBeforeCall)
+
+	end := ending{state: stateUnknown, message: "the function panicked"}
+	panicked := true
+	defer func() {
+		if panicked {
+			_ = t.record(ctx, end) // the panic is the error
+		}
+	}()
+	v, callErr := fn(context.WithValue(ctx, insideKey{}, t.effect), t.call)
+	var keepErr error
+	if callErr == nil {
+		end = ending{state: stateDone, message: "encoding the result panicked"}
+		end.result, v, keepErr = encode(v)
+	}
+	panicked = false
+
+	_, notApplied := errors.AsType[notAppliedError](callErr)
+	end.message = ""
+	if failure := errors.Join(callErr, keepErr); failure != nil {
+		end.message = input.ErrorMessage(failure)
+	}
+	// A try that did nothing clears no doubt about the ones before it.
+	if notApplied && !t.call.InDoubt {
+		end.state = stateNotApplied
+	}
+	t.reach(ctx, claim.ExternalBeforeResult)
+
+	switch err := t.record(ctx, end); {
+	case err != nil:
+		return zero, err
+	case keepErr != nil:
+		return zero, retry.Permanent(t.wrap(fmt.Errorf("%w: %w", ErrResultLost, keepErr)))
+	case end.state == stateUnknown && t.atMostOnce:
+		return zero, errors.Join(t.inDoubt("AtMostOnce forbids another try"), callErr)
+	case callErr != nil:
+		return zero, callErr
+	}
+	return v, nil
+}
+
+var errSuperseded = errors.New("another job or an operator has taken over the call")
+
+// record stores how the try ended. It ignores the handler's cancellation, so
+// that a call that succeeds during shutdown is kept, and it outlasts a short outage.
+func (t try) record(ctx context.Context, end ending) error {
+	limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), recordTimeout)
+	defer cancel()
+	pause := backoff.NewExponentialBackOff(backoff.WithInitialInterval(10*time.Millisecond), backoff.WithMaxInterval(time.Second))
+	err := backoff.Retry(func() error {
+		err := t.write(limit, end)
+		if errors.Is(err, errSuperseded) || store.Code(err) == store.CodeFenced || err != nil && t.claim.Lost() {
+			return backoff.Permanent(err)
+		}
+		return err
+	}, backoff.WithContext(pause, limit))
+	if err == nil {
+		return nil
+	}
+
+	// The operator who resolves the doubt will want to know what this worker saw.
+	t.claim.Log(ctx, slog.LevelError, "call_outcome_not_recorded", slog.String("scope", t.id().Scope), slog.String("key", t.key),
+		slog.String("idempotency_key", t.call.IdempotencyKey), slog.String("outcome", end.state))
+	return t.explain(ctx, t.wrap(fmt.Errorf("record the outcome: %w", err)), true)
+}
+
+func (t try) write(ctx context.Context, end ending) error {
+	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
+	defer cancel()
+	conn, err := t.claim.Pool.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Release() // which closes a connection that is left in a transaction
+
+	c, id := t.claim, t.id()
+	var changed int64
+	var p store.Pipeline
+	p.Begin(pgx.ReadCommitted)
+	p.Add(func(q *store.Queries) (err error) {
+		changed, err = q.EndCall(ctx, store.EndCallParams{
+			JobID: c.JobID, FencingToken: c.FencingToken, LeaseToken: c.LeaseToken, IdleMs: t.idleMillis(),
+			Scope: id.Scope, Key: id.Key, Try: t.number, State: end.state, Result: end.result, LastError: end.message,
+		})
+		return err
+	}, func(q *store.Queries) error { return q.SealLedger(ctx) })
+	p.Commit()
+	_, err = p.Send(ctx, conn.Conn())
+	// With no row to match, the gate may never have been armed, and the seal fails.
+	if changed == 0 && (err == nil || store.Code(err) == store.CodeTampered) {
+		return errSuperseded
+	}
+	return err
+}

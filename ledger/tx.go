@@ -1,0 +1,101 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+var (
+	errNotYours = errors.New("fencepost: Once commits or rolls back its transaction itself; return nil or an error from the function")
+	errEnded    = errors.New("the function ended Once's transaction with SQL of its own, such as COMMIT or ROLLBACK")
+)
+
+// lentTx is the transaction as Once's function sees it. It refuses to run
+// anything outside the gated transaction, where a write would commit unfenced.
+type lentTx struct {
+	pgx.Tx
+	// returned is set when the function returns and the connection moves on.
+	returned  *atomic.Bool
+	savepoint bool
+}
+
+func (t lentTx) usable() error {
+	if t.returned.Load() {
+		return pgx.ErrTxClosed
+	}
+	if t.Conn().PgConn().TxStatus() == 'I' {
+		return errEnded
+	}
+	return nil
+}
+
+func (t lentTx) Begin(ctx context.Context) (pgx.Tx, error) {
+	if err := t.usable(); err != nil {
+		return nil, err
+	}
+	inner, err := t.Tx.Begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return lentTx{Tx: inner, returned: t.returned, savepoint: true}, nil
+}
+
+func (t lentTx) Commit(ctx context.Context) error { return t.end(ctx, t.Tx.Commit) }
+
+func (t lentTx) Rollback(ctx context.Context) error { return t.end(ctx, t.Tx.Rollback) }
+
+func (t lentTx) end(ctx context.Context, end func(context.Context) error) error {
+	if !t.savepoint {
+		return errNotYours
+	}
+	if err := t.usable(); err != nil {
+		return err
+	}
+	return end(ctx)
+}
+
+func (t lentTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	if err := t.usable(); err != nil {
+		return pgconn.CommandTag{}, err
+	}
+	return t.Tx.Exec(ctx, sql, args...)
+}
+
+func (t lentTx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
+	if err := t.usable(); err != nil {
+		return pgx.FailedBatchResults(&pgx.Batch{}, err).Query()
+	}
+	return t.Tx.Query(ctx, sql, args...)
+}
+
+func (t lentTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	if err := t.usable(); err != nil {
+		return pgx.FailedBatchResults(&pgx.Batch{}, err).QueryRow()
+	}
+	return t.Tx.QueryRow(ctx, sql, args...)
+}
+
+func (t lentTx) SendBatch(ctx context.Context, b *pgx.Batch) pgx.BatchResults {
+	if err := t.usable(); err != nil {
+		return pgx.FailedBatchResults(b, err)
+	}
+	return t.Tx.SendBatch(ctx, b)
+}
+
+func (t lentTx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, rows pgx.CopyFromSource) (int64, error) {
+	if err := t.usable(); err != nil {
+		return 0, err
+	}
+	return t.Tx.CopyFrom(ctx, table, columns, rows)
+}
+
+func (t lentTx) Prepare(ctx context.Context, name, sql string) (*pgconn.StatementDescription, error) {
+	if err := t.usable(); err != nil {
+		return nil, err
+	}
+	return t.Tx.Prepare(ctx, name, sql)
+}
