@@ -1,0 +1,60 @@
+package worker
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+// leaseTokens bounds a lease token to the 18 digits that a backend's tag has room for.
+const leaseTokens = 1e18
+
+// claiming is one claim statement and its reply.
+type claiming struct {
+	params store.ClaimParams
+	sent   time.Time
+	rows   []store.ClaimRow
+}
+
+func (d *dispatcher) newClaiming() *claiming {
+	c := &claiming{sent: time.Now()}
+	// The jobs of one claim share a token. Choosing it here is what lets the
+	// worker hand them back if the reply is lost.
+	c.params = store.ClaimParams{
+		LeaseToken: 1 + rand.Int64N(leaseTokens-1), Owner: d.id, LeaseUs: d.cfg.Lease.Microseconds(),
+		Slots: int32(min(d.cfg.Concurrency-len(d.busy), d.batch)),
+	}
+	d.plan.describe(&c.params, c.sent)
+	return c
+}
+
+func (c *claiming) step(ctx context.Context) store.Step {
+	return func(q *store.Queries) (err error) {
+		c.rows, err = q.Claim(ctx, c.params)
+		return err
+	}
+}
+
+// claimed starts the jobs of a claim that has committed, and plans the next look.
+func (d *dispatcher) claimed(c *claiming) {
+	for i := range c.rows {
+		row := &c.rows[i]
+		queue := d.plan.advance(row, c.sent)
+		queue.running++
+		d.busy[d.start(d.ctx, row, queue, c.params.LeaseToken, c.sent)] = struct{}{}
+	}
+	d.running.Store(int32(len(d.busy)))
+	d.batch = min(2*d.batch, maxBatch)
+
+	if len(c.rows) > 0 {
+		d.lookGap = firstLook
+	}
+	gap := busyLook
+	if d.hungry = len(c.rows) == int(c.params.Slots); !d.hungry {
+		gap = d.lookGap
+		d.plan.restLimited(c)
+	}
+	d.lookAt = earliest(d.lookAt, time.Now().Add(gap))
+}

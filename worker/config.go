@@ -1,0 +1,141 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/fencepost-go/fencepost/internal/input"
+)
+
+const maxConcurrency = 100_000
+
+// Config adjusts a [Worker]. The zero value is ready for use.
+type Config struct {
+	// Concurrency is how many jobs run at once, at most 100,000. The default is
+	// the pool's MaxConns less the two connections that the worker holds. Set it
+	// higher for handlers that mostly wait on something other than the database.
+	Concurrency int
+	// Lease is how long a job stays with a worker that has gone silent, from
+	// 100 ms to 24 hours. The default is 30 seconds. It does not limit a
+	// handler's time: the worker renews it every third.
+	Lease time.Duration
+	// Logger receives the worker's events. The default passes warnings and
+	// errors to slog.Default().
+	Logger *slog.Logger
+
+	// Queues restricts the worker to these queues. By default it runs its kinds
+	// in whatever queue they are. Slots are shared evenly among queues with work.
+	Queues []string
+	// QueueCaps limits how many of this worker's slots a queue may take.
+	QueueCaps map[string]int
+
+	// PollInterval is how often an idle worker looks for work that no
+	// notification announced, from 10 ms to an hour. The default is a second.
+	PollInterval time.Duration
+	// PollOnly turns LISTEN off. Set it behind a transaction-mode pooler, unless
+	// there is a DirectPool.
+	PollOnly bool
+	// DirectPool supplies the worker's two own connections in place of the main
+	// pool, to the same database, so that they can bypass a pooler.
+	DirectPool *pgxpool.Pool
+
+	// ShutdownGrace is how long running jobs may go on once Run's context has
+	// ended, at most 24 hours. The default is 20 seconds. Jobs that outlast it are
+	// cancelled and handed back without spending an attempt.
+	ShutdownGrace time.Duration
+	// Retention says how long finished work is kept.
+	Retention Retention
+	// Namespace goes into the idempotency keys of calls with a named scope. Give
+	// each environment that shares a provider account its own, and never change it.
+	Namespace string
+
+	// Middleware wraps every handler, outermost first.
+	Middleware []Middleware
+	// OnDead is called after a job's death has committed, by the worker that ran
+	// its last attempt or that reaped it, whether or not it handles the kind. Its
+	// context ends after 10 seconds. A crash can skip the call, so use it for
+	// alerts and not for bookkeeping.
+	OnDead func(ctx context.Context, job Job[json.RawMessage], cause error)
+	// Observer receives what metrics and traces need; see package telemetry.
+	Observer Observer
+}
+
+// resolved returns the config with its defaults filled in, or what is wrong with it.
+func (c Config) resolved(pool *pgxpool.Pool) (Config, error) {
+	forJobs := int(pool.Stat().MaxConns())
+	if c.DirectPool == pool {
+		c.DirectPool = nil
+	}
+	if c.DirectPool == nil {
+		forJobs -= spareConns
+	}
+	if err := c.checkPoolSize(pool, 1); err != nil {
+		return c, err
+	}
+	c.Concurrency = cmp.Or(c.Concurrency, forJobs)
+	c.Lease = cmp.Or(c.Lease, 30*time.Second)
+	c.PollInterval = cmp.Or(c.PollInterval, time.Second)
+	c.ShutdownGrace = cmp.Or(c.ShutdownGrace, 20*time.Second)
+	c.Queues = append([]string{}, c.Queues...) // not nil, which SQL would take for NULL
+	c.QueueCaps = maps.Clone(c.QueueCaps)
+	c.Middleware = slices.Clone(c.Middleware)
+	if c.Logger == nil {
+		c.Logger = slog.New(warningsOnly{slog.Default().Handler()})
+	}
+	if c.Observer == nil {
+		c.Observer = unobserved{}
+	}
+
+	var retentionErr error
+	c.Retention, retentionErr = c.Retention.resolved()
+	errs := []error{
+		between("Concurrency", c.Concurrency, 1, maxConcurrency),
+		between("Lease", c.Lease, 100*time.Millisecond, 24*time.Hour),
+		between("PollInterval", c.PollInterval, 10*time.Millisecond, time.Hour),
+		between("ShutdownGrace", c.ShutdownGrace, time.Nanosecond, 24*time.Hour),
+		retentionErr,
+	}
+	if c.Namespace != "" {
+		errs = append(errs, input.Label("Namespace", c.Namespace))
+	}
+	if slices.ContainsFunc(c.Middleware, func(m Middleware) bool { return m == nil }) {
+		errs = append(errs, errors.New("Middleware holds a nil function"))
+	}
+	for _, queue := range c.Queues {
+		errs = append(errs, input.Label("queue in Queues", queue))
+	}
+	for queue, limit := range c.QueueCaps {
+		errs = append(errs, input.Label("queue in QueueCaps", queue), between(fmt.Sprintf("QueueCaps[%q]", queue), limit, 1, maxConcurrency))
+		if !c.serves(queue) {
+			errs = append(errs, fmt.Errorf("QueueCaps names %q, which is not in Queues", queue))
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
+		return c, fmt.Errorf("fencepost: worker config: %w", err)
+	}
+	return c, nil
+}
+
+func (c *Config) serves(queue string) bool {
+	return len(c.Queues) == 0 || slices.Contains(c.Queues, queue)
+}
+
+// controlTimeout bounds each of the worker's own round trips.
+func (c *Config) controlTimeout() time.Duration {
+	return min(max(c.Lease, 3*time.Second), 10*time.Second)
+}
+
+type warningsOnly struct{ slog.Handler }
+
+func (h warningsOnly) Enabled(ctx context.Context, level slog.Level) bool {
+	return level >= slog.LevelWarn && h.Handler.Enabled(ctx, level)
+}

@@ -1,0 +1,257 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"time"
+
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+const (
+	// maxBatch bounds the jobs that one statement claims or finishes.
+	maxBatch = 1000
+	// firstLook is how soon a worker that found nothing looks again, for commits
+	// that were under way. Each look after it waits four times as long, up to the
+	// poll interval.
+	firstLook = 2 * time.Millisecond
+	// busyLook is how often a worker with a backlog looks behind its cursors.
+	busyLook = 100 * time.Millisecond
+)
+
+// dispatcher owns the slots. In each round, one round trip stores the outcomes
+// that have come in and claims jobs for the slots that are free. Only its own
+// goroutine touches it.
+type dispatcher struct {
+	*run
+	// ctx does not end before the dispatcher has returned.
+	ctx   context.Context
+	drain bool
+	plan  *plan
+
+	// busy holds the attempts that take a slot, and ended those with an outcome to store.
+	busy  map[*attempt]struct{}
+	ended []*attempt
+	// locked holds outcomes whose rows were locked, to try again at unlockAt.
+	locked   []*attempt
+	unlockAt time.Time
+	// orphans are the lease tokens of claims that may have committed unseen.
+	orphans []int64
+
+	// hungry is true while a claim might find something.
+	hungry   bool
+	stopping bool
+	lookAt   time.Time
+	lookGap  time.Duration
+	// failures counts the round trips that have failed in a row; none is made before retryAt.
+	failures int
+	retryAt  time.Time
+	// batch is the most to claim at once. It shrinks after a failure, in case the reply was too large.
+	batch int
+	timer *time.Timer
+}
+
+func newDispatcher(ctx context.Context, r *run, drain bool) *dispatcher {
+	return &dispatcher{
+		run: r, ctx: ctx, drain: drain, plan: newPlan(r), busy: map[*attempt]struct{}{},
+		hungry: true, lookGap: firstLook, batch: maxBatch, timer: time.NewTimer(0),
+	}
+}
+
+// loop works until stop ends or, when draining, until nothing is left.
+func (d *dispatcher) loop(stop context.Context) error {
+	defer d.timer.Stop()
+	if d.host.Rig != nil {
+		return d.runOne(stop)
+	}
+	d.serving.Store(true)
+	defer d.serving.Store(false)
+	for stop.Err() == nil {
+		if d.step() {
+			continue
+		}
+		if d.drain {
+			if done, err := d.drained(); done {
+				return err
+			}
+		}
+		d.wait(stop, d.nextWake())
+	}
+	d.serving.Store(false)
+	err := d.shutDown()
+	if err == nil && d.drain {
+		return stop.Err()
+	}
+	return err
+}
+
+// step makes the round trip that is most pressing, and reports whether there was one.
+func (d *dispatcher) step() bool {
+	d.collect()
+	now := time.Now()
+	if now.Before(d.retryAt) {
+		return false
+	}
+	if len(d.locked) > 0 && !now.Before(d.unlockAt) {
+		d.ended, d.locked = append(d.ended, d.locked...), nil
+	}
+	woken := d.inbox.woken.Swap(false)
+	if woken {
+		d.hungry, d.lookGap = true, firstLook
+		d.plan.wakeLimited()
+	}
+	switch {
+	case d.canClaim() && !woken && !now.Before(d.lookAt):
+		d.look(now)
+	case len(d.ended) > 0 || len(d.orphans) > 0 || d.canClaim() && d.hungry:
+		d.gather()
+		d.round()
+	default:
+		return false
+	}
+	return true
+}
+
+func (d *dispatcher) canClaim() bool {
+	return !d.stopping && len(d.busy) < d.cfg.Concurrency
+}
+
+// collect reads the inbox, and reports whether it held anything.
+func (d *dispatcher) collect() bool {
+	messages := d.inbox.take()
+	for _, m := range messages {
+		a := m.attempt
+		if m.slot {
+			delete(d.busy, a)
+			a.queue.running--
+			d.hungry = true
+		}
+		switch {
+		case !m.outcome:
+		case a.outcome.state == "":
+			d.exit(a, "")
+		default:
+			d.ended = append(d.ended, a)
+		}
+	}
+	d.running.Store(int32(len(d.busy)))
+	return len(messages) > 0
+}
+
+// gather gives handlers that are about to return the chance to share this round.
+func (d *dispatcher) gather() {
+	for len(d.ended) > 0 && len(d.busy) > 0 && len(d.ended) < maxBatch {
+		runtime.Gosched()
+		if !d.collect() {
+			return
+		}
+	}
+}
+
+// round stores outcomes and claims jobs in one transaction.
+func (d *dispatcher) round() {
+	f := d.newFinish()
+	steps := f.steps(d.ctx)
+	if orphans := d.orphans; len(orphans) > 0 {
+		steps = append(steps, func(q *store.Queries) error {
+			_, err := q.Unclaim(d.ctx, orphans)
+			return err
+		})
+	}
+	// After a failure the outcomes go alone, so that a claim cannot hold them up.
+	var c *claiming
+	if d.canClaim() && (d.failures == 0 || len(steps) == 0) {
+		c = d.newClaiming()
+		steps = append(steps, c.step(d.ctx))
+	}
+
+	if !d.settled(d.control.write(d.ctx, steps...)) {
+		f.failed()
+		if c != nil {
+			d.orphans, d.batch = append(d.orphans, c.params.LeaseToken), max(1, int(c.params.Slots)/4)
+		}
+		return
+	}
+	if len(d.orphans) > 0 {
+		d.orphans, d.hungry, d.lookAt = nil, true, time.Time{}
+	}
+	if c != nil {
+		d.claimed(c)
+	}
+	f.stored()
+}
+
+// settled notes the result of a round trip, and reports whether it succeeded.
+func (d *dispatcher) settled(err error) bool {
+	if err == nil {
+		d.failures = 0
+		return true
+	}
+	d.retryAt = time.Now().Add(outagePause(d.failures))
+	d.failures++
+	return false
+}
+
+// outagePause is how long to wait after so many failures in a row before this one.
+func outagePause(failures int) time.Duration {
+	return min(25*time.Millisecond<<min(failures, 10), time.Second)
+}
+
+// nextWake is when step will have something to do even if no message comes.
+func (d *dispatcher) nextWake() time.Time {
+	now := time.Now()
+	if now.Before(d.retryAt) {
+		return d.retryAt
+	}
+	at := now.Add(time.Hour)
+	if len(d.ended) > 0 || len(d.orphans) > 0 || d.canClaim() && d.hungry {
+		at = now
+	}
+	if d.canClaim() {
+		at = earliest(at, d.lookAt)
+	}
+	if len(d.locked) > 0 {
+		at = earliest(at, d.unlockAt)
+	}
+	return at
+}
+
+func (d *dispatcher) wait(ctx context.Context, until time.Time) {
+	d.timer.Reset(time.Until(until))
+	select {
+	case <-d.inbox.ring:
+	case <-d.timer.C:
+	case <-ctx.Done():
+	}
+}
+
+// idle reports whether no handler is left to wait for and no outcome to store.
+func (d *dispatcher) idle() bool {
+	return d.keeper.empty() && len(d.orphans) == 0
+}
+
+// drained reports whether Drain should return, and with what.
+func (d *dispatcher) drained() (bool, error) {
+	if !d.idle() || time.Now().Before(d.retryAt) {
+		return false, nil
+	}
+	var pending bool
+	if !d.settled(d.control.read(d.ctx, func(q *store.Queries) (err error) {
+		pending, err = q.Pending(d.ctx, store.PendingParams{Kinds: d.kinds, Queues: d.cfg.Queues})
+		return err
+	})) {
+		return false, nil
+	}
+	if err := d.allStuck(); pending && err != nil {
+		return true, fmt.Errorf("%w, and jobs are still due", err)
+	}
+	return !pending, nil
+}
+
+func earliest(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}

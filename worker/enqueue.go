@@ -1,0 +1,174 @@
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+const (
+	maxBatchJobs  = 100_000
+	maxBatchBytes = 32 << 20
+)
+
+// Enqueued is the outcome of enqueueing one job.
+type Enqueued struct {
+	ID int64
+	// Duplicate is true if no job was added because job ID holds the unique key.
+	Duplicate bool
+}
+
+// Item is one job of [Kind.EnqueueEach].
+type Item[T any] struct {
+	Args    T
+	Options []Option
+}
+
+// NewJob is a job on its way to the database, as middleware sees it. Args and
+// Metadata, which may be nil, can be changed; a change to Kind has no effect.
+type NewJob struct {
+	Kind     string
+	Args     json.RawMessage
+	Metadata map[string]string
+
+	jobOptions
+}
+
+// EnqueueFunc stores a batch of jobs, and returns one result for each.
+type EnqueueFunc func(ctx context.Context, jobs []NewJob) ([]Enqueued, error)
+
+// EnqueueMiddleware wraps the enqueueing of a kind's jobs.
+type EnqueueMiddleware func(next EnqueueFunc) EnqueueFunc
+
+// Enqueue adds one job. If db is a transaction, the job exists exactly when that
+// commits. Args may be up to 1 MiB of JSON, without NUL or invalid UTF-8 in
+// strings. Bad input is refused before any SQL runs, so a transaction stays usable.
+func (k Kind[T]) Enqueue(ctx context.Context, db DB, args T, opts ...Option) (Enqueued, error) {
+	results, err := k.EnqueueMany(ctx, db, []T{args}, opts...)
+	if err != nil {
+		return Enqueued{}, err
+	}
+	return results[0], nil
+}
+
+// EnqueueMany adds up to 100,000 jobs, or 32 MiB, in one statement: all or none.
+// The results are in input order, and so are the ids of new jobs.
+func (k Kind[T]) EnqueueMany(ctx context.Context, db DB, args []T, opts ...Option) ([]Enqueued, error) {
+	return k.enqueue(ctx, db, len(args), func(i int) Item[T] { return Item[T]{Args: args[i]} }, opts)
+}
+
+// EnqueueEach is [Kind.EnqueueMany] with options for each job, which apply after opts.
+func (k Kind[T]) EnqueueEach(ctx context.Context, db DB, items []Item[T], opts ...Option) ([]Enqueued, error) {
+	return k.enqueue(ctx, db, len(items), func(i int) Item[T] { return items[i] }, opts)
+}
+
+func (k Kind[T]) enqueue(ctx context.Context, db DB, n int, item func(int) Item[T], opts []Option) ([]Enqueued, error) {
+	k, err := k.resolved()
+	switch {
+	case err != nil:
+		return nil, err
+	case db == nil:
+		return nil, k.enqueueError(errors.New("db is nil"))
+	case n > maxBatchJobs:
+		return nil, k.enqueueError(fmt.Errorf("the batch has %d jobs; the limit is %d", n, maxBatchJobs))
+	case n == 0:
+		return nil, nil
+	}
+
+	jobs := make([]NewJob, n)
+	for i, size := 0, 0; i < n; i++ {
+		if err := k.build(&jobs[i], item(i), opts); err != nil {
+			return nil, k.enqueueError(inBatch(i, n, err))
+		}
+		if size += len(jobs[i].Args); size > maxBatchBytes {
+			return nil, k.enqueueError(batchTooLarge(i))
+		}
+	}
+
+	insert := EnqueueFunc(func(ctx context.Context, jobs []NewJob) ([]Enqueued, error) {
+		results, err := k.insert(ctx, db, jobs)
+		if err != nil {
+			return nil, k.enqueueError(err)
+		}
+		return results, nil
+	})
+	for _, wrap := range slices.Backward(k.Middleware) {
+		insert = wrap(insert)
+	}
+	results, err := insert(ctx, jobs)
+	if err == nil && len(results) != n {
+		return nil, k.enqueueError(fmt.Errorf("middleware returned %d results for %d jobs", len(results), n))
+	}
+	return results, err
+}
+
+// build fills in job from one item.
+func (k Kind[T]) build(job *NewJob, item Item[T], shared []Option) (err error) {
+	job.Kind = k.Name
+	for _, opts := range [...][]Option{shared, item.Options} {
+		for _, opt := range opts {
+			if opt == nil {
+				continue
+			}
+			if err := opt(job); err != nil {
+				return err
+			}
+		}
+	}
+	if job.Args, err = input.Encode(item.Args); err != nil {
+		return fmt.Errorf("args: %w", err)
+	}
+	if job.limitKey, err = k.Limits.keyOf(item.Args); err != nil {
+		return err
+	}
+	if job.limitKey != nil && job.queue != "" && job.queue != k.Queue {
+		return fmt.Errorf("a limited job runs in the queue of its kind, %q, and cannot go to %q", k.Queue, job.queue)
+	}
+	return nil
+}
+
+func (k Kind[T]) insert(ctx context.Context, db DB, jobs []NewJob) ([]Enqueued, error) {
+	if len(jobs) == 0 {
+		return nil, nil
+	}
+	batch, err := encodeBatch(jobs, len(k.Middleware) > 0)
+	if err != nil {
+		return nil, err
+	}
+	q := store.New(rowsOnly{DB: db})
+	unique := slices.ContainsFunc(jobs, func(j NewJob) bool { return j.uniqueKey != "" })
+	var reply string
+	if unique {
+		reply, err = q.PutJobs(ctx, store.PutJobsParams{Kind: k.Name, Queue: k.Queue, MaxAttempts: int32(k.MaxAttempts), Jobs: batch})
+	} else {
+		reply, err = q.InsertJobs(ctx, store.InsertJobsParams{Kind: k.Name, Queue: k.Queue, MaxAttempts: int32(k.MaxAttempts), Jobs: batch})
+	}
+	if store.SchemaMissing(err) {
+		return nil, fmt.Errorf("the fencepost schema is missing or outdated; %s: %w", store.MigrateHint, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	ids := make([]int64, 0, len(jobs))
+	if err := json.Unmarshal([]byte(reply), &ids); err != nil {
+		return nil, err
+	}
+	if !unique {
+		slices.Sort(ids) // RETURNING promises no order
+	}
+	results := make([]Enqueued, len(ids))
+	for i, id := range ids {
+		results[i] = Enqueued{ID: max(id, -id), Duplicate: id < 0}
+	}
+	return results, nil
+}
+
+func (k Kind[T]) enqueueError(err error) error {
+	return fmt.Errorf("fencepost: enqueue %q: %w", k.Name, err)
+}

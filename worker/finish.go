@@ -1,0 +1,170 @@
+package worker
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/fencepost-go/fencepost/internal/claim"
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+// lockedPause is how long an outcome waits when another transaction has its job's row.
+const lockedPause = 25 * time.Millisecond
+
+// finish is the outcomes of one round.
+type finish struct {
+	d        *dispatcher
+	attempts []*attempt
+	complete store.CompleteParams
+	fail     store.FailParams
+	// requeues is true if a job goes back in line, which other workers should hear of.
+	requeues bool
+
+	completed []store.CompleteRow
+	others    []store.FailRow
+}
+
+// newFinish takes up to a batch of outcomes from the dispatcher.
+func (d *dispatcher) newFinish() *finish {
+	n := min(len(d.ended), maxBatch)
+	f := &finish{d: d, attempts: d.ended[:n:n]}
+	d.ended = append([]*attempt(nil), d.ended[n:]...)
+	for _, a := range f.attempts {
+		if a.row.LimitKey != nil {
+			d.plan.wakeKind(a.Kind)
+		}
+		out := &a.outcome
+		if out.state == stateCompleted {
+			c := &f.complete
+			c.Ids, c.FencingTokens, c.LeaseTokens = append(c.Ids, a.JobID), append(c.FencingTokens, a.FencingToken), append(c.LeaseTokens, a.LeaseToken)
+			continue
+		}
+		event := out.reason
+		if out.refund {
+			event = "" // snoozes would crowd the errors out of the history
+		}
+		p := &f.fail
+		p.Ids, p.FencingTokens, p.LeaseTokens = append(p.Ids, a.JobID), append(p.FencingTokens, a.FencingToken), append(p.LeaseTokens, a.LeaseToken)
+		p.States, p.Refunds, p.DelaysUs = append(p.States, out.state), append(p.Refunds, out.refund), append(p.DelaysUs, out.delay.Microseconds())
+		p.Events, p.Messages = append(p.Events, event), append(p.Messages, out.message)
+	}
+	// Whatever a stopping worker sets free, it will not claim itself.
+	f.requeues = d.stopping && n > 0
+	return f
+}
+
+func (f *finish) steps(ctx context.Context) []store.Step {
+	var steps []store.Step
+	if len(f.complete.Ids) > 0 {
+		steps = append(steps, func(q *store.Queries) (err error) {
+			f.completed, err = q.Complete(ctx, f.complete)
+			return err
+		})
+	}
+	if len(f.fail.Ids) > 0 {
+		steps = append(steps, func(q *store.Queries) (err error) {
+			f.others, err = q.Fail(ctx, f.fail)
+			return err
+		})
+	}
+	if f.requeues {
+		steps = append(steps, func(q *store.Queries) error { return q.Wake(ctx, topicWork) })
+	}
+	return steps
+}
+
+// failed gives the outcomes back after a round that may or may not have committed.
+func (f *finish) failed() {
+	for _, a := range f.attempts {
+		a.unsure = true
+	}
+	f.d.ended = append(f.attempts, f.d.ended...)
+}
+
+// stored ends the attempts of a round that has committed.
+func (f *finish) stored() {
+	states := make(map[lease]string, len(f.attempts))
+	for _, row := range f.completed {
+		states[lease{row.ID, row.LeaseToken}] = stateCompleted
+	}
+	for _, row := range f.others {
+		states[lease{row.ID, row.LeaseToken}] = row.State
+	}
+	var missed []*attempt
+	for _, a := range f.attempts {
+		if state, ok := states[lease{a.JobID, a.LeaseToken}]; ok {
+			f.d.exit(a, state)
+		} else {
+			missed = append(missed, a)
+		}
+	}
+	if len(f.others) > 0 {
+		// A retry may be due before the next poll.
+		f.d.lookAt = earliest(f.d.lookAt, time.Now().Add(firstLook))
+	}
+	if len(missed) > 0 {
+		f.d.explainMissed(missed)
+	}
+}
+
+// explainMissed finds out why outcomes changed no row: the row was locked, the
+// job was lost, or an earlier try had stored them after all.
+func (d *dispatcher) explainMissed(missed []*attempt) {
+	jobs, err := owners(d.ctx, d.control, missed)
+	d.settled(err)
+	for _, a := range missed {
+		job := jobs[a.JobID]
+		switch verdict := a.Judge(job); {
+		case err != nil || verdict.Owner:
+			d.locked, d.unlockAt = append(d.locked, a), time.Now().Add(lockedPause)
+		case a.unsure && !verdict.Ousted:
+			state := a.outcome.state
+			if state == stateQueued && job.State == stateDead && job.FencingToken == a.FencingToken {
+				state = stateDead
+			}
+			d.exit(a, state)
+		default:
+			_ = a.Block(a.ctx, verdict) // always ErrLeaseLost
+			d.exit(a, "")
+		}
+	}
+}
+
+// exit ends an attempt that left its job in state, or that was stale if state is empty.
+func (d *dispatcher) exit(a *attempt, state string) {
+	a.lapse.Stop()
+	d.keeper.remove(a)
+	out := a.outcome
+	level := slog.LevelInfo
+	switch {
+	case state == "":
+		out.reason, level = reasonStale, slog.LevelWarn
+	case state == stateCompleted:
+		d.activity.add(a.Queue, tally{completed: 1})
+	case !out.refund && state != stateCancelled:
+		d.activity.add(a.Queue, tally{failed: 1})
+		level = slog.LevelWarn
+	}
+	if state == stateDead {
+		level = slog.LevelError
+		d.deaths.mourn(a.ctx, a.row, out.err)
+	}
+
+	if d.cfg.Logger.Enabled(a.ctx, level) {
+		attrs := []slog.Attr{slog.String("reason", out.reason), slog.Int("attempt", int(a.Attempt))}
+		if state != "" && out.message != "" {
+			attrs = append(attrs, slog.String("state", state), slog.String("error", out.message))
+		}
+		a.Log(a.ctx, level, "worker_exit", attrs...)
+	}
+	a.observe(Event{Name: EventAttemptEnded, Reason: out.reason, Wait: a.waited(), Duration: out.ran})
+	if rig := d.host.Rig; rig != nil && rig.Exit != nil {
+		rig.Exit(claim.Exit{Reason: out.reason, State: state, Err: out.err})
+	}
+}
+
+// waited is the time from when the job was both stored and due to its claim.
+func (a *attempt) waited() time.Duration {
+	return max(0, min(a.row.StartedAt.Sub(a.row.RunAt), a.row.StartedAt.Sub(a.row.CreatedAt)))
+}

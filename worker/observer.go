@@ -1,0 +1,54 @@
+package worker
+
+import (
+	"context"
+	"time"
+)
+
+// Observer is told what a worker does. Its methods are called from many
+// goroutines, and must be quick. Later releases may report further events.
+type Observer interface {
+	Observe(ctx context.Context, event Event)
+	// LedgerCall is called as a ledger call begins; method is "once" or
+	// "external". The call runs in the context returned, and then calls end with
+	// "applied", "replayed", "in_doubt", "lease_lost" or "error".
+	LedgerCall(ctx context.Context, method, key string) (_ context.Context, end func(outcome string))
+}
+
+// EventName says what an [Event] is about.
+type EventName string
+
+// The events.
+const (
+	// EventAttemptEnded has the Reason of worker_exit, and Wait and Duration.
+	EventAttemptEnded EventName = "attempt_ended"
+	// EventLeaseRenewed is one lease extended.
+	EventLeaseRenewed EventName = "lease_renewed"
+	// EventLeaseLost is a running attempt that could not keep its lease.
+	EventLeaseLost EventName = "lease_lost"
+	// EventTakeover is an expired job that this worker reaped. Reason is its new state.
+	EventTakeover EventName = "takeover"
+	// EventEviction is a stale transaction that this worker ended. It has no Kind or Queue.
+	EventEviction EventName = "eviction"
+	// EventStaleWriteBlocked has the Reason of stale_write_blocked.
+	EventStaleWriteBlocked EventName = "stale_write_blocked"
+)
+
+// Event is one thing that happened in a worker.
+type Event struct {
+	Name        EventName
+	Kind, Queue string
+	// Reason comes from a small, fixed set.
+	Reason string
+	// Wait is the time from when the attempt was due to its claim, and Duration
+	// the time that its handler ran.
+	Wait, Duration time.Duration
+}
+
+type unobserved struct{}
+
+func (unobserved) Observe(context.Context, Event) {}
+
+func (unobserved) LedgerCall(ctx context.Context, _, _ string) (context.Context, func(string)) {
+	return ctx, func(string) {}
+}

@@ -1,0 +1,33 @@
+package worker
+
+import (
+	"cmp"
+	"errors"
+	"time"
+)
+
+const day = 24 * time.Hour
+
+// Forever, as a [Retention] period, turns that pruning off.
+const Forever time.Duration = 1<<63 - 1
+
+// Retention says how long finished work is kept. Every worker prunes the whole
+// database by its own values, so give all workers the same.
+type Retention struct {
+	// Completed, Cancelled and Dead count from when the job finished. The defaults
+	// are 7, 7 and 180 days. A job's own ledger rows go with it.
+	Completed, Cancelled, Dead time.Duration
+	// Scoped is for ledger rows with a named scope, and counts from their last
+	// change. The default is Forever: a key that is forgotten can take effect again.
+	Scoped time.Duration
+}
+
+func (r Retention) resolved() (Retention, error) {
+	r = Retention{cmp.Or(r.Completed, 7*day), cmp.Or(r.Cancelled, 7*day), cmp.Or(r.Dead, 180*day), cmp.Or(r.Scoped, Forever)}
+	return r, errors.Join(
+		between("Retention.Completed", r.Completed, time.Nanosecond, Forever),
+		between("Retention.Cancelled", r.Cancelled, time.Nanosecond, Forever),
+		between("Retention.Dead", r.Dead, time.Nanosecond, Forever),
+		between("Retention.Scoped", r.Scoped, time.Nanosecond, Forever),
+	)
+}
