@@ -195,5 +195,5 @@ func (c *cluster) logTail() string {
 	if err != nil {
 		return err.Error()
 	}
-	return string(bytes.TrimSpace(log[max(0, len(log)-2000):]))
+	return tail(log)
 }

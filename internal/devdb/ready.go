@@ -9,6 +9,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -58,4 +59,9 @@ func awaitReady(ctx context.Context, url string, bound func() bool, exited <-cha
 		case <-time.After(20 * time.Millisecond):
 		}
 	}
+}
+
+// tail returns the end of a program's output, for an error message.
+func tail(output []byte) string {
+	return strings.TrimSpace(string(output[max(0, len(output)-2000):]))
 }
