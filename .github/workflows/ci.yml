@@ -1,0 +1,36 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  checks:
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-go@v6
+        with:
+          go-version: 1.26.x
+          cache-dependency-path: "**/*.sum"
+      - run: .ci/run
+
+  docker:
+    name: tests on PostgreSQL in Docker
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    env:
+      FENCEPOST_DB_SOURCE: docker
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-go@v6
+        with:
+          go-version: 1.26.x
+      # Built once here, rather than by every test package at the same time.
+      - run: go build -o /dev/null ./internal/devdb/dockerpg
+      - run: go test ./...
