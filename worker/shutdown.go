@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/claim"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
@@ -59,7 +60,7 @@ func (d *dispatcher) runOne(stop context.Context) error {
 		return fmt.Errorf("fencepost: claim job %d: %w", d.host.Rig.JobID, err)
 	}
 	if len(c.rows) == 0 {
-		return fmt.Errorf("fencepost: job %d is not a queued job of a kind that the worker handles, %q", d.host.Rig.JobID, d.kinds)
+		return fmt.Errorf("fencepost: job %d is %w, %q", d.host.Rig.JobID, claim.ErrNotClaimed, d.kinds)
 	}
 	d.claimed(c)
 	d.finishWithin(stop, maxTimeout)

@@ -59,6 +59,12 @@ type Claim struct {
 
 // Lose records that the claim must be taken for lost, and cancels its handler.
 func (c *Claim) Lose() {
+	if c.Rig == nil || !c.Rig.Unaware.Load() {
+		c.giveUp()
+	}
+}
+
+func (c *Claim) giveUp() {
 	c.lost.Store(true)
 	c.Cancel(ErrLeaseLost)
 }

@@ -1,6 +1,13 @@
 package claim
 
-import "context"
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+)
+
+// ErrNotClaimed is behind the error of a rigged Drain that could not take its job.
+var ErrNotClaimed = errors.New("not a queued job of a kind that the worker handles")
 
 // Rig lets a test kit steer one Drain, which finds it in its context. That
 // Drain runs only the given job, once, and does no upkeep. Several may run on
@@ -12,6 +19,9 @@ type Rig struct {
 	Reach func(ctx context.Context, b Boundary)
 	// Exit, if set, is called when the attempt's outcome is stored or refused.
 	Exit func(Exit)
+	// Unaware keeps the news of a lost lease from the handler until the database
+	// refuses a write, as for a process that has only just woken.
+	Unaware atomic.Bool
 }
 
 // Boundary is a point at which a crash or a takeover makes a difference.

@@ -58,6 +58,6 @@ func (c *Claim) Block(ctx context.Context, v Verdict) error {
 	c.Log(ctx, slog.LevelWarn, "stale_write_blocked", slog.Int64("stale_token", c.FencingToken),
 		slog.Int64("current_token", v.CurrentToken), slog.String("reason", v.Reason))
 	c.Blocked(ctx, c, v.Reason)
-	c.Lose()
+	c.giveUp()
 	return ErrLeaseLost
 }
