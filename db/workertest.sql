@@ -1,0 +1,37 @@
+-- For package workertest, which stages on one job what a fleet does in time.
+
+-- name: OustClaim :one
+-- What Reap does to an expired job, without the wait.
+UPDATE fencepost.jobs j
+SET state = CASE WHEN j.attempt < j.max_attempts THEN 'queued' ELSE 'dead' END,
+    finished_at = CASE WHEN j.attempt >= j.max_attempts THEN statement_timestamp() END,
+    history = fencepost.remember(j, 'lease_expired', 'a test took the job from its worker'),
+    last_owner = j.lease_owner, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
+WHERE j.id = ANY (ARRAY(
+    SELECT o.id FROM fencepost.jobs o
+    WHERE o.id = sqlc.arg(id)::bigint AND o.lease_token = sqlc.arg(lease_token)::bigint FOR UPDATE))
+RETURNING j.state;
+
+-- name: EvictClaim :exec
+SELECT pg_terminate_backend(a.pid) FROM pg_catalog.pg_stat_get_activity(NULL) AS a
+WHERE a.application_name = 'fencepost:job:' || sqlc.arg(id)::bigint || ':' || sqlc.arg(lease_token)::bigint
+    AND a.datid = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = current_database());
+
+-- name: QueuedFrom :many
+SELECT j.id, j.kind FROM fencepost.jobs j WHERE j.state = 'queued' AND j.id >= sqlc.arg(id)::bigint ORDER BY j.id;
+
+-- name: QueuedOfKind :one
+-- One row of text, which any driver can read. The keys are the fields of worker.Job.
+SELECT coalesce(json_agg(json_build_object(
+    'ID', j.id, 'Args', j.args, 'Attempt', j.attempt, 'MaxAttempts', j.max_attempts, 'FencingToken', j.fencing_token,
+    'Kind', j.kind, 'Queue', j.queue, 'Priority', j.priority, 'Metadata', j.metadata,
+    'CreatedAt', j.created_at, 'RunAt', j.run_at, 'StartedAt', j.started_at, 'Tick', j.tick_at) ORDER BY j.id), '[]')::text
+FROM fencepost.jobs j WHERE j.state = 'queued' AND j.kind = sqlc.arg(kind)::text;
+
+-- name: MakeDue :exec
+WITH ticks AS (
+    UPDATE fencepost.schedules s SET next_at = statement_timestamp() WHERE s.next_at > statement_timestamp()
+), due AS (
+    UPDATE fencepost.jobs j SET run_at = statement_timestamp() WHERE j.state = 'queued' AND j.run_at > statement_timestamp()
+)
+SELECT fencepost.wake('work');

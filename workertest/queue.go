@@ -1,0 +1,87 @@
+package workertest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/internal/store"
+	"github.com/fencepost-go/fencepost/worker"
+)
+
+// Enqueued returns the queued jobs of a kind, due or not, oldest first. Given a
+// transaction, it sees what that has enqueued. Attempt counts the attempts made
+// so far.
+func Enqueued[T any](ctx context.Context, db worker.DB, kind worker.Kind[T]) ([]worker.Job[T], error) {
+	if db == nil {
+		return nil, errors.New("workertest: db is nil")
+	}
+	if err := input.Label("kind name", kind.Name); err != nil {
+		return nil, fmt.Errorf("workertest: %w", err)
+	}
+	var jobs []worker.Job[T]
+	reply, err := store.New(oneRow{db: db}).QueuedOfKind(ctx, kind.Name)
+	if err == nil {
+		jobs, err = input.Decode[[]worker.Job[T]]([]byte(reply))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("workertest: read the jobs of kind %q: %w", kind.Name, err)
+	}
+	return jobs, nil
+}
+
+// AssertEnqueued fails the test unless the queued jobs of a kind have exactly
+// these args, in this order. With no args it asserts that there is none. Args are
+// compared as JSON.
+func AssertEnqueued[T any](t testing.TB, db worker.DB, kind worker.Kind[T], want ...T) {
+	t.Helper()
+	// Not t.Context, which has ended by the time a cleanup runs.
+	jobs, err := Enqueued(context.Background(), db, kind)
+	got := make([]T, len(jobs))
+	for i, job := range jobs {
+		got[i] = job.Args
+	}
+	gotText, gotValue, gotErr := asJSON(got)
+	wantText, wantValue, wantErr := asJSON(append([]T{}, want...))
+	if err = errors.Join(err, gotErr, wantErr); err != nil {
+		t.Errorf("AssertEnqueued: %v", err)
+	} else if !reflect.DeepEqual(gotValue, wantValue) {
+		t.Errorf("queued jobs of kind %q:\n got %s\nwant %s", kind.Name, gotText, wantText)
+	}
+}
+
+// asJSON returns args as text, and as a value in which the order of keys is gone.
+func asJSON[T any](args []T) (text []byte, value any, err error) {
+	if text, err = input.Encode(args); err == nil {
+		value, err = input.Decode[any](text)
+	}
+	return text, value, err
+}
+
+// MakeDue brings every queued job, and the next tick of every stored schedule,
+// forward to now, so that the next Drain runs them.
+func MakeDue(ctx context.Context, pool *pgxpool.Pool) error {
+	if pool == nil {
+		return errors.New("workertest: the pool is nil")
+	}
+	if err := store.New(pool).MakeDue(ctx); err != nil {
+		return fmt.Errorf("workertest: make jobs due: %w", err)
+	}
+	return nil
+}
+
+// oneRow fits a worker.DB to generated code that calls only QueryRow.
+type oneRow struct {
+	store.DBTX
+	db worker.DB
+}
+
+func (r oneRow) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	return r.db.QueryRow(ctx, sql, args...)
+}

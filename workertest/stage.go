@@ -1,0 +1,134 @@
+package workertest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+
+	"github.com/fencepost-go/fencepost/internal/claim"
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+// stage is one run of a scenario. The fault strikes at its at-th boundary, or
+// never if at is zero.
+type stage struct {
+	*driver
+	fault Fault
+	at    int
+
+	mu     sync.Mutex
+	passed []Boundary
+	victim *claim.Claim
+}
+
+// play returns what the scenario's check said, or why it was not asked.
+func (s *stage) play(ctx context.Context, setup func(context.Context) (Scenario, error)) (broken, err error) {
+	scenario, err := setup(ctx)
+	if scenario.Close != nil {
+		defer scenario.Close()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("set up: %w", err)
+	}
+	if scenario.Check == nil {
+		return nil, errors.New("the scenario has no Check")
+	}
+	if s.driver, err = newDriver(scenario.Pool, scenario.Worker, scenario.JobID); err != nil {
+		return nil, err
+	}
+	s.attempt = s.watch
+	jobs, err := s.toEnd(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if n := len(s.boundaries()); n < s.at {
+		return nil, fmt.Errorf("it ended after %d boundaries, before number %d; each set-up must start afresh, with new rows and scopes", n, s.at)
+	}
+	return scenario.Check(ctx, jobs), nil
+}
+
+func (s *stage) boundaries() []Boundary {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.passed)
+}
+
+// pass notes a boundary, and reports whether the fault strikes at this one, and
+// whether it has struck this claim, here or before.
+func (s *stage) pass(c *claim.Claim, b claim.Boundary) (here, struck bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.passed = append(s.passed, Boundary{Kind: c.Kind, Attempt: int(c.Attempt), Point: string(b.Point), Key: b.Key, Scope: b.Scope})
+	if here = len(s.passed) == s.at; here {
+		s.victim = c
+	}
+	return here, s.victim == c
+}
+
+// watch makes one attempt, and stages the fault if the attempt reaches it.
+func (s *stage) watch(ctx context.Context, jobID int64) (out Outcome, err error) {
+	halted, resume, done := make(chan *claim.Claim, 1), make(chan struct{}), make(chan struct{})
+	rig := &claim.Rig{JobID: jobID, Reach: func(ctx context.Context, b claim.Boundary) {
+		c := claim.From(ctx)
+		here, struck := s.pass(c, b)
+		if here {
+			halted <- c
+		}
+		// The handler's other goroutines stop too, each at its next boundary.
+		if struck {
+			<-resume
+			if s.fault == Crash {
+				runtime.Goexit()
+			}
+		}
+	}}
+	go func() {
+		defer close(done)
+		out, err = attempt(ctx, s.worker, rig)
+	}()
+
+	var faultErr error
+	select {
+	case <-done:
+	case c := <-halted:
+		faultErr = s.strike(ctx, c)
+	}
+	close(resume)
+	<-done
+	if faultErr != nil {
+		return out, faultErr
+	}
+	return out, err
+}
+
+// strike does what the rest of a fleet would while the claim's handler stands still.
+func (s *stage) strike(ctx context.Context, c *claim.Claim) error {
+	// Otherwise what a woken handler does would depend on how long its successor took.
+	c.Rig.Unaware.Store(s.fault == Takeover)
+	if err := s.oust(ctx, c); err != nil {
+		return fmt.Errorf("take job %d from its worker: %w", c.JobID, err)
+	}
+	if s.fault == Crash {
+		c.Lose()
+		return nil
+	}
+	return s.settle(ctx)
+}
+
+func (s *stage) oust(ctx context.Context, c *claim.Claim) error {
+	held := store.OustClaimParams{ID: c.JobID, LeaseToken: c.LeaseToken}
+	// Before, since the handler may have its job's row locked, and after, since
+	// another of its goroutines may have begun a transaction in between.
+	if err := s.q.EvictClaim(ctx, store.EvictClaimParams(held)); err != nil {
+		return err
+	}
+	state, err := s.q.OustClaim(ctx, held)
+	if err != nil {
+		return err
+	}
+	s.last[c.JobID] = Outcome{JobID: c.JobID, State: state, Reason: claim.LeaseExpired, Err: claim.ErrLeaseLost}
+	return s.q.EvictClaim(ctx, store.EvictClaimParams(held))
+}
