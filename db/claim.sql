@@ -6,18 +6,19 @@
 -- source locks at most its room.
 --
 -- Slots then go to the queue that holds the fewest (its standing), and within a
--- queue by priority, run_at and id.
-WITH candidates AS MATERIALIZED (
-    SELECT due.id, due.priority, due.run_at, due.id AS place, source.room, source.standing
+-- queue by priority, run_at and id. Locked rows are updated by ctid, which saves
+-- a second descent; one that changed since the snapshot is left for next time.
+WITH candidates AS (
+    SELECT due.version, due.priority, due.run_at, due.id AS place, source.room, source.standing
     FROM (
         SELECT unnest(sqlc.arg(kinds)::text[]) AS kind, unnest(sqlc.arg(queues)::text[]) AS queue,
             unnest(sqlc.arg(rooms)::integer[]) AS room, unnest(sqlc.arg(standings)::float8[]) AS standing,
             unnest(sqlc.arg(first_lanes)::integer[]) AS first_lane, unnest(sqlc.arg(last_lanes)::integer[]) AS last_lane
     ) source, LATERAL (
-        SELECT found.id, found.priority, found.run_at
+        SELECT found.version, found.id, found.priority, found.run_at
         FROM generate_series(source.first_lane, source.last_lane) AS lane (n), LATERAL (
-            SELECT gap.id, gap.priority, gap.run_at FROM (
-                SELECT j.id, j.priority::integer AS priority, j.run_at::timestamptz AS run_at FROM fencepost.jobs j
+            SELECT gap.version, gap.id, gap.priority, gap.run_at FROM (
+                SELECT j.ctid::tid AS version, j.id, j.priority::integer AS priority, j.run_at::timestamptz AS run_at FROM fencepost.jobs j
                 WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = source.kind AND j.queue = source.queue
                     AND j.priority > (sqlc.arg(priorities)::integer[])[lane.n]
                     AND j.priority < (sqlc.arg(ceilings)::integer[])[lane.n]
@@ -25,8 +26,8 @@ WITH candidates AS MATERIALIZED (
                 ORDER BY j.priority DESC, j.run_at, j.id FOR UPDATE SKIP LOCKED
             ) gap
             UNION ALL
-            SELECT known.id, known.priority, known.run_at FROM (
-                SELECT j.id, j.priority::integer AS priority, j.run_at::timestamptz AS run_at FROM fencepost.jobs j
+            SELECT known.version, known.id, known.priority, known.run_at FROM (
+                SELECT j.ctid::tid AS version, j.id, j.priority::integer AS priority, j.run_at::timestamptz AS run_at FROM fencepost.jobs j
                 WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = source.kind AND j.queue = source.queue
                     AND j.priority = (sqlc.arg(priorities)::integer[])[lane.n]
                     AND (j.run_at, j.id) > ((sqlc.arg(after_times)::timestamptz[])[lane.n], (sqlc.arg(after_ids)::bigint[])[lane.n])
@@ -39,15 +40,15 @@ WITH candidates AS MATERIALIZED (
     WHERE source.queue <> ALL (ARRAY(SELECT p.queue::text FROM fencepost.pauses p WHERE p.paused_until > statement_timestamp()))
         AND source.kind <> ALL (ARRAY(SELECT k.name::text FROM fencepost.kinds k WHERE k.limited))
     UNION ALL
-    SELECT offered.id, offered.priority, offered.run_at, offered.place,
+    SELECT (SELECT o.ctid::tid FROM fencepost.jobs o WHERE o.id = offered.id), offered.priority, offered.run_at, offered.place,
         (sqlc.arg(limited_rooms)::integer[])[offered.kind_index],
         (sqlc.arg(limited_standings)::float8[])[offered.kind_index]
     FROM fencepost.offer(sqlc.arg(limited_kinds)::text[], sqlc.arg(limited_rooms)::integer[])
         AS offered (kind_index, id, priority, run_at, place)
     WHERE cardinality(sqlc.arg(limited_kinds)::text[]) > 0
 ), picked AS MATERIALIZED (
-    SELECT ranked.id FROM (
-        SELECT c.id, c.room, c.standing,
+    SELECT ranked.version FROM (
+        SELECT c.version, c.room, c.standing,
             row_number() OVER (PARTITION BY c.standing ORDER BY c.priority DESC, c.run_at, c.place ROWS UNBOUNDED PRECEDING) AS nth
         FROM candidates c
     ) ranked
@@ -59,7 +60,7 @@ SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token 
     lease_token = sqlc.arg(lease_token)::bigint, lease_owner = sqlc.arg(owner)::text,
     lease_expires_at = statement_timestamp() + sqlc.arg(lease_us)::bigint * interval '1 microsecond',
     started_at = statement_timestamp()
-WHERE j.id = ANY (ARRAY(SELECT picked.id FROM picked))
+WHERE j.ctid = ANY (ARRAY(SELECT picked.version FROM picked))
 RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
     j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata;
 

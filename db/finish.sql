@@ -3,29 +3,26 @@
 -- Locked rows are skipped, and tried again by the caller.
 
 -- name: Complete :many
-WITH owned AS MATERIALIZED (
-    SELECT o.id, o.lease_token FROM (
+UPDATE fencepost.jobs j
+SET state = 'completed', finished_at = statement_timestamp(), last_owner = j.lease_owner,
+    lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
+WHERE j.ctid = ANY (ARRAY(
+    SELECT owned.version FROM (
         SELECT unnest(sqlc.arg(ids)::bigint[]) AS id, unnest(sqlc.arg(fencing_tokens)::bigint[]) AS fencing_token,
             unnest(sqlc.arg(lease_tokens)::bigint[]) AS lease_token
     ) done, LATERAL (
-        SELECT c.id, c.lease_token FROM fencepost.jobs c
-        WHERE c.id = done.id AND c.fencing_token = done.fencing_token AND c.lease_token = done.lease_token
+        SELECT o.ctid::tid AS version FROM fencepost.jobs o
+        WHERE o.id = done.id AND o.fencing_token = done.fencing_token AND o.lease_token = done.lease_token
         FOR UPDATE SKIP LOCKED
-    ) o
-), completed AS (
-    UPDATE fencepost.jobs j
-    SET state = 'completed', finished_at = statement_timestamp(), last_owner = j.lease_owner,
-        lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
-    WHERE j.id = ANY (ARRAY(SELECT owned.id FROM owned))
-)
-SELECT owned.id, owned.lease_token::bigint AS lease_token FROM owned;
+    ) owned))
+RETURNING j.id;
 
 -- name: Fail :many
 -- Stores every other outcome. A refund gives the attempt back; a negative delay
 -- keeps the job's place in line; an empty event leaves the history alone. A job
 -- that would die goes on if a call of its own was resolved during this attempt.
 WITH owned AS MATERIALIZED (
-    SELECT o.id, ended.lease_token, ended.event, ended.message, ended.delay_us,
+    SELECT o.id, ended.event, ended.message, ended.delay_us,
         CASE WHEN o.answered THEN 'queued' WHEN ended.state = 'queued' AND NOT ended.refund AND o.spent THEN 'dead'
             ELSE ended.state END AS state,
         ended.refund OR o.answered AS refund
@@ -51,7 +48,7 @@ SET state = owned.state, attempt = j.attempt - owned.refund::integer,
     history = CASE WHEN owned.event = '' THEN j.history ELSE fencepost.remember(j, owned.event, owned.message) END,
     last_owner = j.lease_owner, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
 FROM owned WHERE j.id = owned.id AND j.id = ANY (ARRAY(SELECT owned.id FROM owned))
-RETURNING j.id, owned.lease_token::bigint AS lease_token, j.state;
+RETURNING j.id, j.state;
 
 -- name: Unclaim :execrows
 -- Hands back the jobs of a claim whose reply was lost, which nobody started.

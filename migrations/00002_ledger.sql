@@ -1,6 +1,20 @@
 -- The ledger of side effects, and the gate that fences it.
 
 -- +goose Up
+-- A function, because PostgreSQL parses a CHECK anew for every statement, and
+-- spelt out this one costs a quarter of a ledger transaction.
+-- +goose StatementBegin
+CREATE FUNCTION fencepost.effect_is_sound(scope text, key text, method text, state text, idempotency_key text) RETURNS boolean
+LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN scope <> '' AND key <> '' AND CASE method
+        WHEN 'once' THEN state = 'done'
+        WHEN 'external' THEN state IN ('calling', 'unknown', 'not_applied', 'done') AND idempotency_key IS NOT NULL
+        ELSE false END;
+END
+$$;
+-- +goose StatementEnd
+
 CREATE TABLE fencepost.side_effects (
     -- The claim that last wrote the row. There is no foreign key: its check
     -- would lock the job for the whole transaction, and named rows outlive jobs.
@@ -34,11 +48,7 @@ CREATE TABLE fencepost.side_effects (
 
     -- The token says who may write. Only this says whether it was done.
     PRIMARY KEY (scope, key),
-    CONSTRAINT side_effects_named CHECK (scope <> '' AND key <> ''),
-    CONSTRAINT side_effects_state CHECK (CASE method
-        WHEN 'once' THEN state = 'done'
-        WHEN 'external' THEN state IN ('calling', 'unknown', 'not_applied', 'done') AND idempotency_key IS NOT NULL
-        ELSE false END)
+    CONSTRAINT side_effects_sound CHECK (fencepost.effect_is_sound(scope, key, method, state, idempotency_key))
 ) WITH (
     autovacuum_vacuum_threshold = 20000,
     autovacuum_vacuum_scale_factor = 0.02,
@@ -94,6 +104,10 @@ $$;
 CREATE FUNCTION fencepost.gate() RETURNS trigger
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
+    -- Not a ledger transaction: a dump is being restored.
+    IF coalesce(current_setting('fencepost.gate', true), '') = '' THEN
+        RETURN NULL;
+    END IF;
     -- An early COMMIT would record the effect as done with half of it written.
     IF current_setting('fencepost.gate') <> 'sealed' THEN
         RAISE EXCEPTION 'fencepost: COMMIT and SET CONSTRAINTS ALL IMMEDIATE are not allowed inside a ledger call'
@@ -111,15 +125,15 @@ END
 $$;
 -- +goose StatementEnd
 
--- Restoring a dump arms no gate, and an operator's answer carries no lease.
+-- An operator's answer carries no lease.
 CREATE CONSTRAINT TRIGGER gate AFTER INSERT OR UPDATE OF lease_token ON fencepost.side_effects
     DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
-    WHEN (NEW.lease_token IS NOT NULL AND current_setting('fencepost.gate', true) <> '')
+    WHEN (NEW.lease_token IS NOT NULL)
     EXECUTE FUNCTION fencepost.gate();
 
 UPDATE fencepost.schema_version SET version = 2;
 
 -- +goose Down
 DROP TABLE fencepost.side_effects;
-DROP FUNCTION fencepost.gate, fencepost.seal_ledger, fencepost.enter_ledger;
+DROP FUNCTION fencepost.effect_is_sound, fencepost.gate, fencepost.seal_ledger, fencepost.enter_ledger;
 UPDATE fencepost.schema_version SET version = 1;

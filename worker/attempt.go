@@ -62,6 +62,7 @@ func (r *run) start(ctx context.Context, row *store.ClaimRow, queue *queueState,
 
 // execute is the handler's goroutine. The dispatcher waits for it, unless it is abandoned.
 func (a *attempt) execute() {
+	growStack(0)
 	ctx, cancel := context.WithDeadline(a.ctx, a.began.Add(a.handler.timeout))
 	err := error(panicError{"the handler called runtime.Goexit"})
 	defer func() {
@@ -75,6 +76,16 @@ func (a *attempt) execute() {
 	result := a.handler.work(ctx, rawJob(a.row))
 	a.Reach(ctx, claim.Boundary{Point: claim.HandlerReturned})
 	err = result
+}
+
+// growStack makes the runtime enlarge a new goroutine's stack while that is
+// cheap. Deep in a JSON decoder, the same copy costs as much as the rest of a short job.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [6 << 10]byte
+	frame[i] = 1
+	return frame[len(frame)-1-i]
 }
 
 // returned frees the slot, with an outcome unless abandon has given one.

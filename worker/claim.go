@@ -51,10 +51,12 @@ func (d *dispatcher) claimed(c *claiming) {
 	if len(c.rows) > 0 {
 		d.lookGap = firstLook
 	}
+	d.claimedAt, d.claimTook = time.Now(), time.Since(c.sent)
+	d.fullClaims++
 	gap := busyLook
 	if d.hungry = len(c.rows) == int(c.params.Slots); !d.hungry {
-		gap = d.lookGap
+		gap, d.fullClaims = d.lookGap, 0
 		d.plan.restLimited(c)
 	}
-	d.lookAt = earliest(d.lookAt, time.Now().Add(gap))
+	d.lookAt = earliest(d.lookAt, d.claimedAt.Add(gap))
 }

@@ -16,6 +16,8 @@ const (
 	// that were under way. Each look after it waits four times as long, up to the
 	// poll interval.
 	firstLook = 2 * time.Millisecond
+	// linger is the longest that free slots wait for more.
+	linger = 10 * time.Millisecond
 	// busyLook is how often a worker with a backlog looks behind its cursors.
 	busyLook = 100 * time.Millisecond
 )
@@ -36,6 +38,7 @@ type dispatcher struct {
 	// locked holds outcomes whose rows were locked, to try again at unlockAt.
 	locked   []*attempt
 	unlockAt time.Time
+	aside    aside
 	// orphans are the lease tokens of claims that may have committed unseen.
 	orphans []int64
 
@@ -49,7 +52,12 @@ type dispatcher struct {
 	retryAt  time.Time
 	// batch is the most to claim at once. It shrinks after a failure, in case the reply was too large.
 	batch int
-	timer *time.Timer
+	// fullClaims counts the claims in a row that filled their slots. The last one
+	// took claimTook, and ended at claimedAt.
+	fullClaims int
+	claimTook  time.Duration
+	claimedAt  time.Time
+	timer      *time.Timer
 }
 
 func newDispatcher(ctx context.Context, r *run, drain bool) *dispatcher {
@@ -96,6 +104,7 @@ func (d *dispatcher) step() bool {
 	if len(d.locked) > 0 && !now.Before(d.unlockAt) {
 		d.ended, d.locked = append(d.ended, d.locked...), nil
 	}
+	d.tendAside(now)
 	woken := d.inbox.woken.Swap(false)
 	if woken {
 		d.hungry, d.lookGap = true, firstLook
@@ -104,13 +113,26 @@ func (d *dispatcher) step() bool {
 	switch {
 	case d.canClaim() && !woken && !now.Before(d.lookAt):
 		d.look(now)
-	case len(d.ended) > 0 || len(d.orphans) > 0 || d.canClaim() && d.hungry:
+	case d.needsRound() && !now.Before(d.roundAt()):
 		d.gather()
 		d.round()
 	default:
 		return false
 	}
 	return true
+}
+
+func (d *dispatcher) needsRound() bool {
+	return len(d.ended) > 0 || len(d.orphans) > 0 || d.canClaim() && d.hungry
+}
+
+// roundAt is when the next round may begin. A round costs as much as a dozen
+// jobs, so under a backlog it waits a moment for an eighth of the slots.
+func (d *dispatcher) roundAt() time.Time {
+	if d.fullClaims == 0 || d.cfg.Concurrency-len(d.busy) >= min(d.cfg.Concurrency/8, maxBatch) {
+		return time.Time{}
+	}
+	return d.claimedAt.Add(linger)
 }
 
 func (d *dispatcher) canClaim() bool {
@@ -131,6 +153,7 @@ func (d *dispatcher) collect() bool {
 		case !m.outcome:
 		case a.outcome.state == "":
 			d.exit(a, "")
+		case d.setAside(a):
 		default:
 			d.ended = append(d.ended, a)
 		}
@@ -141,7 +164,7 @@ func (d *dispatcher) collect() bool {
 
 // gather gives handlers that are about to return the chance to share this round.
 func (d *dispatcher) gather() {
-	for len(d.ended) > 0 && len(d.busy) > 0 && len(d.ended) < maxBatch {
+	for len(d.busy) > 0 && d.cfg.Concurrency-len(d.busy) < maxBatch {
 		runtime.Gosched()
 		if !d.collect() {
 			return
@@ -151,7 +174,7 @@ func (d *dispatcher) gather() {
 
 // round stores outcomes and claims jobs in one transaction.
 func (d *dispatcher) round() {
-	f := d.newFinish()
+	f := d.newFinish(&d.ended)
 	steps := f.steps(d.ctx)
 	if orphans := d.orphans; len(orphans) > 0 {
 		steps = append(steps, func(q *store.Queries) error {
@@ -205,8 +228,11 @@ func (d *dispatcher) nextWake() time.Time {
 		return d.retryAt
 	}
 	at := now.Add(time.Hour)
-	if len(d.ended) > 0 || len(d.orphans) > 0 || d.canClaim() && d.hungry {
-		at = now
+	if d.needsRound() {
+		at = d.roundAt()
+	}
+	if len(d.aside.waiting) > 0 {
+		at = earliest(at, d.asideWake())
 	}
 	if d.canClaim() {
 		at = earliest(at, d.lookAt)

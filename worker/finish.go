@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/claim"
@@ -21,15 +22,23 @@ type finish struct {
 	// requeues is true if a job goes back in line, which other workers should hear of.
 	requeues bool
 
-	completed []store.CompleteRow
+	// states has every attempt's job, and after the round the state that was stored, if any.
+	states    map[int64]string
+	completed []int64
 	others    []store.FailRow
 }
 
-// newFinish takes up to a batch of outcomes from the dispatcher.
-func (d *dispatcher) newFinish() *finish {
-	n := min(len(d.ended), maxBatch)
-	f := &finish{d: d, attempts: d.ended[:n:n]}
-	d.ended = append([]*attempt(nil), d.ended[n:]...)
+// newFinish takes up to a batch of outcomes out of from.
+func (d *dispatcher) newFinish(from *[]*attempt) *finish {
+	f := &finish{d: d, states: make(map[int64]string, min(len(*from), maxBatch))}
+	*from = slices.DeleteFunc(*from, func(a *attempt) bool {
+		// Replies name only the job, so two attempts at one job go in different rounds.
+		if _, twice := f.states[a.JobID]; twice || len(f.attempts) == maxBatch {
+			return false
+		}
+		f.attempts, f.states[a.JobID] = append(f.attempts, a), ""
+		return true
+	})
 	for _, a := range f.attempts {
 		if a.row.LimitKey != nil {
 			d.plan.wakeKind(a.Kind)
@@ -50,7 +59,7 @@ func (d *dispatcher) newFinish() *finish {
 		p.Events, p.Messages = append(p.Events, event), append(p.Messages, out.message)
 	}
 	// Whatever a stopping worker sets free, it will not claim itself.
-	f.requeues = d.stopping && n > 0
+	f.requeues = d.stopping && len(f.attempts) > 0
 	return f
 }
 
@@ -84,16 +93,15 @@ func (f *finish) failed() {
 
 // stored ends the attempts of a round that has committed.
 func (f *finish) stored() {
-	states := make(map[lease]string, len(f.attempts))
-	for _, row := range f.completed {
-		states[lease{row.ID, row.LeaseToken}] = stateCompleted
+	for _, id := range f.completed {
+		f.states[id] = stateCompleted
 	}
 	for _, row := range f.others {
-		states[lease{row.ID, row.LeaseToken}] = row.State
+		f.states[row.ID] = row.State
 	}
 	var missed []*attempt
 	for _, a := range f.attempts {
-		if state, ok := states[lease{a.JobID, a.LeaseToken}]; ok {
+		if state := f.states[a.JobID]; state != "" {
 			f.d.exit(a, state)
 		} else {
 			missed = append(missed, a)

@@ -13,17 +13,17 @@ import (
 )
 
 const claim = `-- name: Claim :many
-WITH candidates AS MATERIALIZED (
-    SELECT due.id, due.priority, due.run_at, due.id AS place, source.room, source.standing
+WITH candidates AS (
+    SELECT due.version, due.priority, due.run_at, due.id AS place, source.room, source.standing
     FROM (
         SELECT unnest($4::text[]) AS kind, unnest($5::text[]) AS queue,
             unnest($6::integer[]) AS room, unnest($7::float8[]) AS standing,
             unnest($8::integer[]) AS first_lane, unnest($9::integer[]) AS last_lane
     ) source, LATERAL (
-        SELECT found.id, found.priority, found.run_at
+        SELECT found.version, found.id, found.priority, found.run_at
         FROM generate_series(source.first_lane, source.last_lane) AS lane (n), LATERAL (
-            SELECT gap.id, gap.priority, gap.run_at FROM (
-                SELECT j.id, j.priority::integer AS priority, j.run_at::timestamptz AS run_at FROM fencepost.jobs j
+            SELECT gap.version, gap.id, gap.priority, gap.run_at FROM (
+                SELECT j.ctid::tid AS version, j.id, j.priority::integer AS priority, j.run_at::timestamptz AS run_at FROM fencepost.jobs j
                 WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = source.kind AND j.queue = source.queue
                     AND j.priority > ($10::integer[])[lane.n]
                     AND j.priority < ($11::integer[])[lane.n]
@@ -31,8 +31,8 @@ WITH candidates AS MATERIALIZED (
                 ORDER BY j.priority DESC, j.run_at, j.id FOR UPDATE SKIP LOCKED
             ) gap
             UNION ALL
-            SELECT known.id, known.priority, known.run_at FROM (
-                SELECT j.id, j.priority::integer AS priority, j.run_at::timestamptz AS run_at FROM fencepost.jobs j
+            SELECT known.version, known.id, known.priority, known.run_at FROM (
+                SELECT j.ctid::tid AS version, j.id, j.priority::integer AS priority, j.run_at::timestamptz AS run_at FROM fencepost.jobs j
                 WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = source.kind AND j.queue = source.queue
                     AND j.priority = ($10::integer[])[lane.n]
                     AND (j.run_at, j.id) > (($12::timestamptz[])[lane.n], ($13::bigint[])[lane.n])
@@ -45,15 +45,15 @@ WITH candidates AS MATERIALIZED (
     WHERE source.queue <> ALL (ARRAY(SELECT p.queue::text FROM fencepost.pauses p WHERE p.paused_until > statement_timestamp()))
         AND source.kind <> ALL (ARRAY(SELECT k.name::text FROM fencepost.kinds k WHERE k.limited))
     UNION ALL
-    SELECT offered.id, offered.priority, offered.run_at, offered.place,
+    SELECT (SELECT o.ctid::tid FROM fencepost.jobs o WHERE o.id = offered.id), offered.priority, offered.run_at, offered.place,
         ($14::integer[])[offered.kind_index],
         ($15::float8[])[offered.kind_index]
     FROM fencepost.offer($16::text[], $14::integer[])
         AS offered (kind_index, id, priority, run_at, place)
     WHERE cardinality($16::text[]) > 0
 ), picked AS MATERIALIZED (
-    SELECT ranked.id FROM (
-        SELECT c.id, c.room, c.standing,
+    SELECT ranked.version FROM (
+        SELECT c.version, c.room, c.standing,
             row_number() OVER (PARTITION BY c.standing ORDER BY c.priority DESC, c.run_at, c.place ROWS UNBOUNDED PRECEDING) AS nth
         FROM candidates c
     ) ranked
@@ -65,7 +65,7 @@ SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token 
     lease_token = $1::bigint, lease_owner = $2::text,
     lease_expires_at = statement_timestamp() + $3::bigint * interval '1 microsecond',
     started_at = statement_timestamp()
-WHERE j.id = ANY (ARRAY(SELECT picked.id FROM picked))
+WHERE j.ctid = ANY (ARRAY(SELECT picked.version FROM picked))
 RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
     j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata
 `
@@ -115,7 +115,8 @@ type ClaimRow struct {
 // source locks at most its room.
 //
 // Slots then go to the queue that holds the fewest (its standing), and within a
-// queue by priority, run_at and id.
+// queue by priority, run_at and id. Locked rows are updated by ctid, which saves
+// a second descent; one that changed since the snapshot is left for next time.
 func (q *Queries) Claim(ctx context.Context, arg ClaimParams) ([]ClaimRow, error) {
 	rows, err := q.db.Query(ctx, claim,
 		arg.LeaseToken,

@@ -11,22 +11,19 @@ import (
 
 const complete = `-- name: Complete :many
 
-WITH owned AS MATERIALIZED (
-    SELECT o.id, o.lease_token FROM (
+UPDATE fencepost.jobs j
+SET state = 'completed', finished_at = statement_timestamp(), last_owner = j.lease_owner,
+    lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
+WHERE j.ctid = ANY (ARRAY(
+    SELECT owned.version FROM (
         SELECT unnest($1::bigint[]) AS id, unnest($2::bigint[]) AS fencing_token,
             unnest($3::bigint[]) AS lease_token
     ) done, LATERAL (
-        SELECT c.id, c.lease_token FROM fencepost.jobs c
-        WHERE c.id = done.id AND c.fencing_token = done.fencing_token AND c.lease_token = done.lease_token
+        SELECT o.ctid::tid AS version FROM fencepost.jobs o
+        WHERE o.id = done.id AND o.fencing_token = done.fencing_token AND o.lease_token = done.lease_token
         FOR UPDATE SKIP LOCKED
-    ) o
-), completed AS (
-    UPDATE fencepost.jobs j
-    SET state = 'completed', finished_at = statement_timestamp(), last_owner = j.lease_owner,
-        lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
-    WHERE j.id = ANY (ARRAY(SELECT owned.id FROM owned))
-)
-SELECT owned.id, owned.lease_token::bigint AS lease_token FROM owned
+    ) owned))
+RETURNING j.id
 `
 
 type CompleteParams struct {
@@ -35,27 +32,22 @@ type CompleteParams struct {
 	LeaseTokens   []int64
 }
 
-type CompleteRow struct {
-	ID         int64
-	LeaseToken int64
-}
-
 // Every exit from running locks the row FOR UPDATE first. A plain UPDATE would
 // not conflict with a gate's FOR KEY SHARE, and a stale commit could pass.
 // Locked rows are skipped, and tried again by the caller.
-func (q *Queries) Complete(ctx context.Context, arg CompleteParams) ([]CompleteRow, error) {
+func (q *Queries) Complete(ctx context.Context, arg CompleteParams) ([]int64, error) {
 	rows, err := q.db.Query(ctx, complete, arg.Ids, arg.FencingTokens, arg.LeaseTokens)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
-	var items []CompleteRow
+	var items []int64
 	for rows.Next() {
-		var i CompleteRow
-		if err := rows.Scan(&i.ID, &i.LeaseToken); err != nil {
+		var id int64
+		if err := rows.Scan(&id); err != nil {
 			return nil, err
 		}
-		items = append(items, i)
+		items = append(items, id)
 	}
 	if err := rows.Err(); err != nil {
 		return nil, err
@@ -65,7 +57,7 @@ func (q *Queries) Complete(ctx context.Context, arg CompleteParams) ([]CompleteR
 
 const fail = `-- name: Fail :many
 WITH owned AS MATERIALIZED (
-    SELECT o.id, ended.lease_token, ended.event, ended.message, ended.delay_us,
+    SELECT o.id, ended.event, ended.message, ended.delay_us,
         CASE WHEN o.answered THEN 'queued' WHEN ended.state = 'queued' AND NOT ended.refund AND o.spent THEN 'dead'
             ELSE ended.state END AS state,
         ended.refund OR o.answered AS refund
@@ -91,7 +83,7 @@ SET state = owned.state, attempt = j.attempt - owned.refund::integer,
     history = CASE WHEN owned.event = '' THEN j.history ELSE fencepost.remember(j, owned.event, owned.message) END,
     last_owner = j.lease_owner, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
 FROM owned WHERE j.id = owned.id AND j.id = ANY (ARRAY(SELECT owned.id FROM owned))
-RETURNING j.id, owned.lease_token::bigint AS lease_token, j.state
+RETURNING j.id, j.state
 `
 
 type FailParams struct {
@@ -106,9 +98,8 @@ type FailParams struct {
 }
 
 type FailRow struct {
-	ID         int64
-	LeaseToken int64
-	State      string
+	ID    int64
+	State string
 }
 
 // Stores every other outcome. A refund gives the attempt back; a negative delay
@@ -132,7 +123,7 @@ func (q *Queries) Fail(ctx context.Context, arg FailParams) ([]FailRow, error) {
 	var items []FailRow
 	for rows.Next() {
 		var i FailRow
-		if err := rows.Scan(&i.ID, &i.LeaseToken, &i.State); err != nil {
+		if err := rows.Scan(&i.ID, &i.State); err != nil {
 			return nil, err
 		}
 		items = append(items, i)
