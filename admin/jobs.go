@@ -1,0 +1,145 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+// The states of a job.
+const (
+	StateQueued    = "queued"
+	StateRunning   = "running"
+	StateCompleted = "completed"
+	StateDead      = "dead"
+	StateCancelled = "cancelled"
+)
+
+// Job is a stored job. A time that does not apply is zero.
+type Job struct {
+	ID           int64  `json:"id"`
+	Kind         string `json:"kind"`
+	Queue        string `json:"queue"`
+	State        string `json:"state"`
+	Priority     int    `json:"priority"`
+	Attempt      int    `json:"attempt"`
+	MaxAttempts  int    `json:"max_attempts"`
+	FencingToken int64  `json:"fencing_token"`
+	// Args is nil in a list if it takes more than 2 kB to store; [GetJob] has it.
+	Args      json.RawMessage   `json:"args,omitempty"`
+	Metadata  map[string]string `json:"metadata,omitempty"`
+	UniqueKey string            `json:"unique_key,omitempty"`
+	LimitKey  string            `json:"limit_key,omitempty"`
+	// Owner is the worker that runs the job, or that ran it last.
+	Owner string `json:"owner,omitempty"`
+	// LastError is the message of the latest attempt that left one.
+	LastError      string    `json:"last_error,omitempty"`
+	CreatedAt      time.Time `json:"created_at"`
+	RunAt          time.Time `json:"run_at"`
+	StartedAt      time.Time `json:"started_at,omitzero"`
+	FinishedAt     time.Time `json:"finished_at,omitzero"`
+	LeaseExpiresAt time.Time `json:"lease_expires_at,omitzero"`
+	// TickAt is the tick of the schedule that the job stands for.
+	TickAt time.Time `json:"tick_at,omitzero"`
+}
+
+// JobDetail is a job with all that is known of its past, oldest first.
+type JobDetail struct {
+	Job
+	// History holds the latest twenty setbacks and operator actions.
+	History []Event `json:"history"`
+	// Attempts holds those that History tells of, and a running or successful one.
+	Attempts []Attempt `json:"attempts"`
+	// Effects holds the first 1,000 ledger rows that the job wrote last or is
+	// parked on. [ListEffects] pages through more.
+	Effects []Effect `json:"effects"`
+}
+
+// Event is an entry in a job's history.
+type Event struct {
+	// Event is how an attempt ended, such as "lease_expired", or one of
+	// "cancelled_by_operator", "retried" and "resolved".
+	Event   string    `json:"event"`
+	At      time.Time `json:"at"`
+	Token   int64     `json:"token"`
+	Attempt int       `json:"attempt"`
+	// Owner and StartedAt are set if the job was running.
+	Owner     string    `json:"owner,omitempty"`
+	StartedAt time.Time `json:"started_at,omitzero"`
+	Message   string    `json:"message,omitempty"`
+}
+
+// Attempt is one claim of a job. Token tells attempts apart, and matches
+// [Effect.FencingToken]; Attempt repeats after a snooze or a retry.
+type Attempt struct {
+	Attempt   int       `json:"attempt"`
+	Token     int64     `json:"token"`
+	Owner     string    `json:"owner"`
+	StartedAt time.Time `json:"started_at"`
+	EndedAt   time.Time `json:"ended_at,omitzero"`
+	// Outcome is "running", "completed", or the Event that ended the attempt.
+	Outcome string `json:"outcome"`
+	Error   string `json:"error,omitempty"`
+}
+
+// GetJob returns one job with its history, attempts and effects, or [ErrNotFound].
+func GetJob(ctx context.Context, db DB, id int64) (JobDetail, error) {
+	return read(ctx, db, func(q *store.Queries) (d JobDetail, err error) {
+		rows, err := q.AdminJobs(ctx, store.AdminJobsParams{Ids: []int64{id}, Whole: true})
+		if err != nil {
+			return d, err
+		}
+		if len(rows) == 0 {
+			return d, noJob(id)
+		}
+		d.Job = newJob(rows[0])
+		if err := json.Unmarshal([]byte(rows[0].History), &d.History); err != nil {
+			return d, fmt.Errorf("the history of job %d: %w", id, err)
+		}
+		d.Attempts = attempts(d.Job, d.History)
+		effects, err := listEffects(ctx, q, EffectFilter{JobID: id}, position{}, maxLimit)
+		d.Effects = effects.Items
+		return d, err
+	})
+}
+
+func noJob(id int64) error {
+	return refuse(ErrNotFound, "there is no job %d; it may have been pruned", id)
+}
+
+func newJob(r store.AdminJobsRow) Job {
+	j := Job{
+		ID: r.ID, Kind: r.Kind, Queue: r.Queue, State: r.State, Priority: int(r.Priority),
+		Attempt: int(r.Attempt), MaxAttempts: int(r.MaxAttempts), FencingToken: r.FencingToken,
+		Args: rawJSON(r.Args), UniqueKey: r.UniqueKey, LimitKey: r.LimitKey, Owner: r.Owner, LastError: r.LastError,
+		CreatedAt: r.CreatedAt, RunAt: r.RunAt, StartedAt: orZero(r.StartedAt), FinishedAt: orZero(r.FinishedAt),
+		LeaseExpiresAt: orZero(r.LeaseExpiresAt), TickAt: orZero(r.TickAt),
+	}
+	// A row inserted by hand may hold other values than strings, and must still show.
+	_ = json.Unmarshal([]byte(r.Metadata), &j.Metadata)
+	return j
+}
+
+func rawJSON(text string) json.RawMessage {
+	if text == "" {
+		return nil
+	}
+	return json.RawMessage(text)
+}
+
+func attempts(j Job, history []Event) []Attempt {
+	all := []Attempt{}
+	for _, e := range history {
+		if e.Owner != "" && e.Event != "resolved" {
+			all = append(all, Attempt{e.Attempt, e.Token, e.Owner, e.StartedAt, e.At, e.Event, e.Message})
+		}
+	}
+	if slices.Contains([]string{StateRunning, StateCompleted}, j.State) {
+		all = append(all, Attempt{j.Attempt, j.FencingToken, j.Owner, j.StartedAt, j.FinishedAt, j.State, ""})
+	}
+	return all
+}
