@@ -60,8 +60,10 @@ CREATE INDEX side_effects_named_age ON fencepost.side_effects (created_at)
     WHERE NOT starts_with(scope, 'fencepost.job:');
 CREATE INDEX side_effects_idempotency_key ON fencepost.side_effects (idempotency_key)
     WHERE idempotency_key IS NOT NULL;
+-- A done call has an error only if its result was lost. Testing result instead
+-- would keep the update that stores one from being heap-only.
 CREATE INDEX side_effects_unresolved ON fencepost.side_effects (created_at)
-    WHERE state IN ('calling', 'unknown');
+    WHERE state IN ('calling', 'unknown') OR (state = 'done' AND last_error IS NOT NULL);
 
 -- Makes the transaction a ledger transaction: arms the gate, and tags the
 -- backend so that a reaper can evict it once the lease is gone. idle_ms is the
