@@ -1,0 +1,73 @@
+// Package telemetry reports Fencepost's work to OpenTelemetry. A program links
+// OpenTelemetry only if it imports this package.
+//
+// [Enqueue] starts a job's trace, [Instrument] continues it through each attempt
+// and ledger call and counts what a worker does, and [Watch] reports what is in
+// the database. None of them records args, results, scopes or metadata.
+package telemetry
+
+import (
+	"errors"
+	"fmt"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/fencepost-go/fencepost/worker"
+)
+
+const scopeName = "github.com/fencepost-go/fencepost/telemetry"
+
+// Config says where telemetry goes. The zero value is ready for use.
+type Config struct {
+	// TracerProvider defaults to otel.GetTracerProvider().
+	TracerProvider trace.TracerProvider
+	// MeterProvider defaults to otel.GetMeterProvider().
+	MeterProvider metric.MeterProvider
+	// Propagator writes the trace context to a job's metadata and reads it back.
+	// The default is W3C Trace Context, without baggage.
+	Propagator propagation.TextMapPropagator
+	// RecordText adds ledger keys and handlers' error messages to spans. It is off
+	// by default because the application writes them, and they may name people or
+	// hold secrets. They never become labels of metrics.
+	RecordText bool
+}
+
+// Instrument sets cfg up to trace every attempt and ledger call and to report the
+// worker's metrics. Call it before worker.New. The attempt's span surrounds cfg's
+// own Middleware, and an Observer that cfg already has is still told everything.
+func Instrument(cfg *worker.Config, to Config) error {
+	if cfg == nil {
+		return errors.New("fencepost: telemetry.Instrument: the worker config is nil")
+	}
+	if _, again := cfg.Observer.(*observer); again {
+		return errors.New("fencepost: telemetry.Instrument: the worker config is instrumented already")
+	}
+	meters, err := newMeters(to.meter())
+	if err != nil {
+		return fmt.Errorf("fencepost: telemetry.Instrument: %w", err)
+	}
+	tracer := newTracer(to)
+	cfg.Middleware = append([]worker.Middleware{tracer.attempt}, cfg.Middleware...)
+	cfg.Observer = &observer{tracer: tracer, meters: meters, next: cfg.Observer}
+	return nil
+}
+
+// Enqueue returns middleware for worker.Kind.Middleware. It records a span for
+// each enqueue and stores the span's context in the jobs' metadata, so that their
+// attempts join the caller's trace. A job whose metadata has no room left for the
+// context is enqueued without it.
+//
+// It can be used in a package-level variable, before otel's providers are set.
+func Enqueue(to Config) worker.EnqueueMiddleware {
+	return newTracer(to).enqueue
+}
+
+func (c Config) meter() metric.Meter {
+	if c.MeterProvider == nil {
+		return otel.Meter(scopeName)
+	}
+	return c.MeterProvider.Meter(scopeName)
+}

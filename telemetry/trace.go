@@ -1,0 +1,179 @@
+package telemetry
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/fencepost-go/fencepost/internal/claim"
+	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/worker"
+)
+
+// metadataLimit is the most that worker lets a job's metadata hold.
+const metadataLimit = 8 << 10
+
+// The attributes of spans.
+const (
+	spanKind       = attribute.Key("fencepost.kind")
+	spanQueue      = attribute.Key("fencepost.queue")
+	spanJobID      = attribute.Key("fencepost.job_id")
+	spanAttempt    = attribute.Key("fencepost.attempt")
+	spanToken      = attribute.Key("fencepost.fencing_token")
+	spanJobs       = attribute.Key("fencepost.jobs")
+	spanDuplicates = attribute.Key("fencepost.duplicates")
+	spanKey        = attribute.Key("fencepost.key")
+	spanOutcome    = attribute.Key("fencepost.outcome")
+	spanReason     = attribute.Key("fencepost.reason")
+)
+
+type tracer struct {
+	trace.Tracer
+	propagator propagation.TextMapPropagator
+	recordText bool
+}
+
+func newTracer(cfg Config) *tracer {
+	if cfg.TracerProvider == nil {
+		cfg.TracerProvider = otel.GetTracerProvider()
+	}
+	if cfg.Propagator == nil {
+		// Not otel's, which passes nothing on until the application sets one.
+		cfg.Propagator = propagation.TraceContext{}
+	}
+	return &tracer{Tracer: cfg.TracerProvider.Tracer(scopeName), propagator: cfg.Propagator, recordText: cfg.RecordText}
+}
+
+func (t *tracer) enqueue(next worker.EnqueueFunc) worker.EnqueueFunc {
+	return func(ctx context.Context, jobs []worker.NewJob) ([]worker.Enqueued, error) {
+		if len(jobs) == 0 {
+			return next(ctx, jobs)
+		}
+		ctx, span := t.Start(ctx, "enqueue "+jobs[0].Kind, trace.WithSpanKind(trace.SpanKindProducer),
+			trace.WithAttributes(spanKind.String(jobs[0].Kind), spanJobs.Int(len(jobs))))
+		// In a closure, End cannot see a panic, whose value it would record.
+		defer func() { span.End() }()
+		t.inject(ctx, jobs)
+
+		results, err := next(ctx, jobs)
+		if err != nil {
+			t.fail(span, "error", err)
+			return results, err
+		}
+		duplicates := 0
+		for _, result := range results {
+			if result.Duplicate {
+				duplicates++
+			}
+		}
+		span.SetAttributes(spanDuplicates.Int(duplicates))
+		if len(results) == 1 {
+			span.SetAttributes(spanJobID.Int64(results[0].ID))
+		}
+		return results, nil
+	}
+}
+
+func (t *tracer) inject(ctx context.Context, jobs []worker.NewJob) {
+	carrier := propagation.MapCarrier{}
+	t.propagator.Inject(ctx, carrier)
+	if len(carrier) == 0 {
+		return
+	}
+	fields := t.propagator.Fields()
+	for i := range jobs {
+		merged := make(map[string]string, len(jobs[i].Metadata)+len(carrier))
+		maps.Copy(merged, jobs[i].Metadata)
+		// Metadata that is passed on from another job holds that job's context.
+		for _, field := range fields {
+			delete(merged, field)
+		}
+		maps.Copy(merged, carrier)
+		size := 0
+		for key, value := range merged {
+			size += len(key) + len(value)
+		}
+		if size <= metadataLimit {
+			jobs[i].Metadata = merged
+		}
+	}
+}
+
+func (t *tracer) attempt(next worker.HandlerFunc) worker.HandlerFunc {
+	return func(ctx context.Context, job worker.Job[json.RawMessage]) (err error) {
+		// A span around Run would otherwise adopt every job that has no trace of its own.
+		ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{})
+		ctx = t.propagator.Extract(ctx, propagation.MapCarrier(job.Metadata))
+		ctx, span := t.Start(ctx, "attempt "+job.Kind, trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(
+			spanKind.String(job.Kind), spanQueue.String(job.Queue), spanJobID.Int64(job.ID),
+			spanAttempt.Int(job.Attempt), spanToken.Int64(job.FencingToken)))
+
+		outcome := "panic"
+		defer func() {
+			switch outcome {
+			case "success", "snoozed", "shutdown":
+				span.SetAttributes(spanOutcome.String(outcome))
+			default:
+				t.fail(span, outcome, err)
+			}
+			span.End()
+		}()
+		err = next(ctx, job)
+		outcome = attemptOutcome(ctx, err)
+		return err
+	}
+}
+
+// attemptOutcome is how the handler ended. The database may yet refuse to store
+// it, which the metrics count as "stale".
+func attemptOutcome(ctx context.Context, err error) string {
+	cause := context.Cause(ctx)
+	_, snoozed := errors.AsType[claim.Snooze](err)
+	switch {
+	case err == nil:
+		return "success"
+	case errors.Is(cause, worker.ErrLeaseLost):
+		return "stale"
+	case errors.Is(err, claim.ErrInDoubt):
+		return "in_doubt"
+	case snoozed:
+		return "snoozed"
+	case errors.Is(cause, worker.ErrShutdown):
+		return "shutdown"
+	case errors.Is(cause, context.DeadlineExceeded):
+		return "timeout"
+	}
+	return "error"
+}
+
+func (t *tracer) ledgerCall(ctx context.Context, method, key string) (context.Context, func(outcome string)) {
+	ctx, span := t.Start(ctx, "ledger "+method)
+	if t.recordText {
+		span.SetAttributes(spanKey.String(key))
+	}
+	return ctx, func(outcome string) {
+		if outcome == "applied" || outcome == "replayed" {
+			span.SetAttributes(spanOutcome.String(outcome))
+		} else {
+			t.fail(span, outcome, nil)
+		}
+		span.End()
+	}
+}
+
+// fail marks span as failed. err may be nil.
+func (t *tracer) fail(span trace.Span, outcome string, err error) {
+	description := outcome
+	if t.recordText && err != nil {
+		description = input.ErrorMessage(err)
+	}
+	span.SetAttributes(spanOutcome.String(outcome))
+	span.SetStatus(codes.Error, description)
+}
