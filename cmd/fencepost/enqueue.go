@@ -1,0 +1,248 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/spf13/cobra"
+
+	"github.com/fencepost-go/fencepost/internal/store"
+	"github.com/fencepost-go/fencepost/worker"
+)
+
+const (
+	// One statement stores at most this much, which keeps it within the library's
+	// limits and lets progress show.
+	chunkJobs  = 10_000
+	chunkBytes = 8 << 20
+	// maxComplaints is how many bad lines are reported at once.
+	maxComplaints = 10
+)
+
+type enqueueFlags struct {
+	request
+	file, uniqueKey string
+	maxAttempts     int
+	metadata        []string
+	dryRun          bool
+}
+
+func (a *app) enqueueCommand() *cobra.Command {
+	var f enqueueFlags
+	cmd := &cobra.Command{
+		Use:   "enqueue [KIND [ARGS]]",
+		Short: "Add one job, or many from JSON Lines",
+		Long: `Add one job, or many from JSON Lines: all of them or none.
+
+With KIND, each line of --file is one job's args. Without it, each line is an
+object with "kind", "args" and any of the options below, written as in
+"max_attempts". A line's options override the flags.
+
+The queue and the number of attempts default to what the kind's workers declared.`,
+		Example: `  fencepost enqueue charge '{"invoice": 42}'
+  fencepost enqueue charge --file invoices.jsonl
+  cat jobs.jsonl | fencepost enqueue --file - --yes`,
+		Args: cobra.MaximumNArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := f.finish(cmd, args); err != nil {
+				return err
+			}
+			return a.enqueue(cmd.Context(), &f)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&f.file, "file", "f", "", "read JSON Lines from this `path`, or from standard input if it is -")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "check the jobs and store nothing")
+	flags.StringVar(&f.Queue, "queue", "", "put the job in this `queue` instead of its kind's")
+	flags.IntVar(&f.Priority, "priority", 0, "from -1000 to 1000; the highest runs first")
+	flags.Var(&f.RunAt, "run-at", "start no sooner than this time, such as 2030-01-31T09:00:00Z")
+	flags.Var(&f.Delay, "delay", "start no sooner than this long from now, such as 15m")
+	flags.IntVar(&f.maxAttempts, "max-attempts", 0, "how often the job may run")
+	flags.StringArrayVar(&f.metadata, "metadata", nil, "a `name=value` entry; may be repeated")
+	flags.StringVar(&f.uniqueKey, "unique-key", "", "add nothing if an unfinished job of the kind has this `key`")
+	flags.Var(&f.UniqueFor, "unique-for", "keep the unique key this long after the job completes")
+	flags.BoolVar(&f.Debounce, "debounce", false, "give a twin that has not started this job's args and time")
+	flags.StringVar((*string)(&f.LimitKey), "limit-key", "", "the `key` that the kind's Limits.Key gives for these args")
+	_ = cmd.RegisterFlagCompletionFunc("file", cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)) // the flag exists
+	return cmd
+}
+
+// finish completes the request from the arguments and the flags that need parsing.
+func (f *enqueueFlags) finish(cmd *cobra.Command, args []string) error {
+	switch {
+	case cmd.Flags().Changed("file") && f.file == "":
+		return usagef("--file is empty; give a path, or - for standard input")
+	case len(args) == 0 && f.file == "":
+		return usagef("enqueue needs a KIND, or --file")
+	case len(args) > 0 && strings.TrimSpace(args[0]) == "":
+		return usagef("KIND is empty")
+	case len(args) == 2 && f.file != "":
+		return usagef("give either ARGS or --file, not both")
+	case len(args) == 2:
+		f.Args = []byte(args[1])
+		if err := checkJSON(f.Args); err != nil {
+			return usagef(`ARGS: %w; quote it as in '{"id": 1}', or read it with --file`, err)
+		}
+	}
+	if len(args) > 0 {
+		f.Kind = strings.TrimSpace(args[0])
+	}
+	if cmd.Flags().Changed("max-attempts") {
+		f.MaxAttempts = &f.maxAttempts
+	}
+	if cmd.Flags().Changed("unique-key") {
+		f.UniqueKey = new(key(f.uniqueKey))
+	}
+	for _, entry := range f.metadata {
+		name, value, ok := strings.Cut(entry, "=")
+		if !ok {
+			return usagef("--metadata %q must be name=value", entry)
+		}
+		if f.Metadata == nil {
+			f.Metadata = map[string]string{}
+		}
+		f.Metadata[name] = value
+	}
+	return nil
+}
+
+type enqueueResult struct {
+	Enqueued   int           `json:"enqueued"`
+	Duplicates int           `json:"duplicates"`
+	Jobs       []enqueuedJob `json:"jobs"`
+}
+
+type enqueuedJob struct {
+	ID        int64 `json:"id"`
+	Duplicate bool  `json:"duplicate"`
+}
+
+func (a *app) enqueue(ctx context.Context, f *enqueueFlags) error {
+	pool, err := a.connect(ctx)
+	if err != nil {
+		return err
+	}
+	declared, err := store.New(pool).DeclaredKinds(ctx)
+	if err != nil {
+		return err
+	}
+	p := newPlan(declared)
+	if f.file == "" {
+		err = p.add(ctx, f.request)
+	} else {
+		err = a.planFile(ctx, p, f)
+	}
+	if err != nil {
+		return err
+	}
+	a.warnUndeclared(p)
+	if f.dryRun {
+		return show(a, map[string]int{"valid": p.jobs}, func(out *page) { out.line("Checked %s; nothing was enqueued.", count(p.jobs, "job")) })
+	}
+	if f.file != "" && p.jobs > 0 {
+		if f.file == "-" {
+			a.canAsk = false // standard input is spent
+		}
+		if err := a.confirm(ctx, "enqueue "+count(p.jobs, "job")); err != nil {
+			return err
+		}
+	}
+	result, err := a.store(ctx, pool, p)
+	if err != nil {
+		return err
+	}
+	return show(a, result, func(out *page) {
+		switch {
+		case f.file == "" && result.Duplicates > 0:
+			out.line("Job %d holds that unique key, so no job was added.", result.Jobs[0].ID)
+		case f.file == "":
+			out.line("Enqueued job %d.", result.Jobs[0].ID)
+		case result.Duplicates > 0:
+			out.line("Enqueued %s, and left out %s.", count(result.Enqueued, "job"), count(result.Duplicates, "duplicate"))
+		default:
+			out.line("Enqueued %s.", count(result.Enqueued, "job"))
+		}
+	})
+}
+
+func (a *app) warnUndeclared(p *plan) {
+	var names []string
+	for _, b := range p.batches {
+		if _, known := p.declared[b.kind.Name]; !known {
+			names = append(names, b.kind.Name)
+		}
+	}
+	for _, name := range names[:min(len(names), maxComplaints)] {
+		a.note("Warning: no worker has declared kind %q. Check its spelling; its jobs wait until a worker handles it.", name)
+	}
+	if len(names) > maxComplaints {
+		a.note("Warning: the same goes for %s.", count(len(names)-maxComplaints, "more kind"))
+	}
+}
+
+// store enqueues the plan in one transaction.
+func (a *app) store(ctx context.Context, pool *pgxpool.Pool, p *plan) (enqueueResult, error) {
+	result := enqueueResult{Jobs: make([]enqueuedJob, p.jobs)}
+	tx, err := pool.Begin(ctx)
+	if err != nil {
+		return result, err
+	}
+	defer tx.Rollback(ctx)
+	progress := progress{app: a, total: p.jobs}
+	defer progress.clear()
+	for _, b := range p.batches {
+		for from, to := 0, 0; from < len(b.items); from = to {
+			to = b.chunkEnd(from)
+			stored, err := b.kind.EnqueueEach(ctx, tx, b.items[from:to])
+			if err != nil {
+				return result, fmt.Errorf("%w; nothing was enqueued", err)
+			}
+			result.add(b.places[from:to], stored)
+			progress.advance(len(stored))
+		}
+	}
+	// An interrupt during COMMIT would only hide its outcome.
+	commitCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Minute)
+	defer cancel()
+	err = tx.Commit(commitCtx)
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.SeverityUnlocalized == "ERROR" {
+		return result, fmt.Errorf("%w; nothing was enqueued", err)
+	} else if err != nil && p.jobs > 0 {
+		return result, fmt.Errorf(`the commit was not confirmed (%w); all of the jobs exist or none: "fencepost jobs show %d" tells which`, err, result.witness())
+	}
+	return result, nil
+}
+
+func (b *batch) chunkEnd(from int) int {
+	to := from
+	for size := 0; to < len(b.items) && to-from < chunkJobs && size < chunkBytes; to++ {
+		size += b.sizes[to]
+	}
+	return to
+}
+
+func (r *enqueueResult) add(places []int, stored []worker.Enqueued) {
+	for i, job := range stored {
+		r.Jobs[places[i]] = enqueuedJob{ID: job.ID, Duplicate: job.Duplicate}
+		if job.Duplicate {
+			r.Duplicates++
+		} else {
+			r.Enqueued++
+		}
+	}
+}
+
+// witness is a job that exists only if the transaction committed.
+func (r *enqueueResult) witness() int64 {
+	for _, job := range r.Jobs {
+		if !job.Duplicate {
+			return job.ID
+		}
+	}
+	return r.Jobs[0].ID
+}

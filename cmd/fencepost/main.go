@@ -1,0 +1,149 @@
+// Fencepost migrates, inspects and controls a Fencepost database from a terminal
+// or a script. Run "fencepost help" for its commands.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+// Exit statuses.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	a := &app{
+		stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, getenv: os.Getenv,
+		canAsk: term.IsTerminal(int(os.Stdin.Fd())), canRedraw: term.IsTerminal(int(os.Stderr.Fd())),
+	}
+	os.Exit(a.run(ctx, os.Args[1:]))
+}
+
+// app is one invocation. Results go to stdout; questions, progress, hints and
+// errors go to stderr.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	getenv         func(string) string
+	// canAsk and canRedraw say whether stdin and stderr are terminals.
+	canAsk, canRedraw bool
+
+	databaseURL string
+	json, yes   bool
+
+	pool *pgxpool.Pool
+}
+
+// usageError is a mistake on the command line.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error {
+	return usageError{fmt.Errorf(format, args...)}
+}
+
+// run carries out a command line and returns the exit status.
+func (a *app) run(ctx context.Context, args []string) int {
+	root := a.root()
+	began := false
+	root.PersistentPreRun = func(*cobra.Command, []string) { began = true }
+	root.SetArgs(append([]string{}, args...)) // cobra takes nil to mean os.Args
+	cmd, err := root.ExecuteContextC(ctx)
+	if a.pool != nil {
+		a.pool.Close()
+	}
+	if err == nil {
+		return 0
+	}
+	a.complain(err)
+	if _, misused := errors.AsType[usageError](err); misused || !began {
+		fmt.Fprintf(a.stderr, "Run %q for usage.\n", cmd.CommandPath()+" --help")
+		return exitUsage
+	}
+	return exitFailure
+}
+
+func (a *app) complain(err error) {
+	text := err.Error()
+	switch {
+	case errors.Is(err, context.Canceled):
+		text = "interrupted: " + text
+	case store.SchemaMissing(err):
+		text = `the fencepost schema is missing or outdated in this database; run "fencepost migrate up"`
+	}
+	text = strings.ReplaceAll(strings.TrimPrefix(text, "fencepost: "), ": fencepost: ", ": ")
+	fmt.Fprintln(a.stderr, "fencepost:", safeLines(withoutPasswords(strings.TrimSpace(text)), "  "))
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "fencepost",
+		Short: "Migrate, inspect and control a Fencepost database",
+		Long: `Migrate, inspect and control a Fencepost database.
+
+The database is named by --database-url, or else by DATABASE_URL, or else by
+PGHOST, PGDATABASE and the other variables that psql reads.`,
+		Example: `  fencepost doctor                             # is anything stuck?
+  fencepost effects list --scope invoice:42    # was it charged, and by which attempt?
+  fencepost effects list --in-doubt            # which calls wait for an answer?`,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	flags := root.PersistentFlags()
+	flags.StringVar(&a.databaseURL, "database-url", "", "PostgreSQL connection `URL` (default $DATABASE_URL)")
+	flags.BoolVar(&a.json, "json", false, "print JSON instead of tables")
+	flags.BoolVarP(&a.yes, "yes", "y", false, "do not ask before a bulk or destructive action")
+	root.AddCommand(a.migrateCommand(), a.enqueueCommand())
+	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	return root
+}
+
+// group returns a command that only holds others. Left to itself, cobra would
+// answer a misspelt subcommand with help and a zero exit status.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: name, Short: short,
+		// The flags belong to the subcommand that was meant.
+		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
+	}
+	cmd.AddCommand(commands...)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		var names []string
+		for _, sub := range commands {
+			names = append(names, sub.Name())
+		}
+		if len(args) == 0 {
+			return usagef("%s needs a command: %s", name, strings.Join(names, ", "))
+		}
+		return usagef("%s has no command %q; it has %s", name, args[0], strings.Join(names, ", "))
+	}
+	return cmd
+}
+
+func version() string {
+	module := "(unknown)"
+	if info, ok := debug.ReadBuildInfo(); ok {
+		module = info.Main.Version
+	}
+	return fmt.Sprintf("%s, schema %d", module, store.Version)
+}
