@@ -19,6 +19,7 @@ type Retention struct {
 	Completed, Cancelled, Dead time.Duration
 	// Scoped is for ledger rows with a named scope, and counts from their last
 	// change. The default is Forever: a key that is forgotten can take effect again.
+	// A row stays while the job that wrote it exists and has not completed.
 	Scoped time.Duration
 }
 

@@ -24,10 +24,11 @@ import (
 // jobs and stores outcomes, the keeper renews leases and listens, and upkeep
 // does everything that can wait a second.
 type run struct {
-	cfg      Config
-	host     claim.Host
-	handlers map[string]*handler
-	kinds    []string // sorted
+	cfg       Config
+	host      claim.Host
+	handlers  map[string]*handler
+	kinds     []string // sorted
+	schedules map[string]*schedule
 	// id is the lease owner's name, and is never used by another run.
 	id       string
 	hostname string
@@ -48,7 +49,7 @@ type run struct {
 func newRun(pool *pgxpool.Pool, cfg Config, handlers map[string]*handler, rig *claim.Rig) *run {
 	hostname, _ := os.Hostname() // only a label
 	r := &run{
-		cfg: cfg, handlers: handlers, kinds: slices.Sorted(maps.Keys(handlers)),
+		cfg: cfg, handlers: handlers, kinds: append([]string{}, slices.Sorted(maps.Keys(handlers))...), // nil would be NULL
 		hostname: input.Message(hostname), spareFrom: cmp.Or(cfg.DirectPool, pool), inbox: newInbox(),
 	}
 	r.id = fmt.Sprintf("%s:%d:%s", r.hostname, os.Getpid(), strings.ToLower(rand.Text()[:8]))
@@ -84,6 +85,9 @@ func (r *run) work(ctx context.Context, drain bool) error {
 	if err == nil {
 		joined = true
 		err = r.join(ctx)
+	}
+	if err == nil {
+		err = r.storeSchedules(ctx)
 	}
 	if err == nil && r.host.Rig == nil {
 		r.reserve(background, &loops)

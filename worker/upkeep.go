@@ -14,11 +14,13 @@ type upkeep struct {
 	*run
 	heartbeatAt time.Time
 	// deniedAt is when the lack of the right to evict was last logged.
-	deniedAt time.Time
+	deniedAt  time.Time
+	scheduler *scheduler
+	pruner    *pruner
 }
 
 func newUpkeep(r *run) *upkeep {
-	return &upkeep{run: r, heartbeatAt: time.Now().Add(r.cfg.heartbeatEvery())}
+	return &upkeep{run: r, heartbeatAt: time.Now().Add(r.cfg.heartbeatEvery()), scheduler: newScheduler(r), pruner: newPruner(r)}
 }
 
 func (u *upkeep) loop(ctx context.Context, wait time.Duration) {
@@ -47,8 +49,25 @@ func (u *upkeep) step(ctx context.Context) time.Duration {
 	if chores.Expired && u.reap(ctx) {
 		wait = 0
 	}
-	if now := time.Now(); !now.Before(u.heartbeatAt) && u.control.write(ctx, u.beat(ctx)...) == nil {
-		u.heartbeatAt = now.Add(u.cfg.heartbeatEvery())
+	untilTick := microseconds(chores.NextTickUs)
+	if untilTick <= 0 {
+		untilTick = u.scheduler.fire(ctx)
 	}
-	return wait
+	next := time.Now().Add(min(wait, untilTick))
+	if !time.Now().Before(u.heartbeatAt) {
+		u.heartbeat(ctx)
+	}
+	return min(u.pruner.prune(ctx, next), time.Until(next))
 }
+
+// heartbeat also takes back the schedules whose definition is this worker's to give.
+func (u *upkeep) heartbeat(ctx context.Context) {
+	now := time.Now()
+	var mine []store.SchedulesToDeclareRow
+	if u.control.write(ctx, append(u.beat(ctx), u.findSchedules(ctx, false, &mine)...)...) == nil {
+		u.heartbeatAt = now.Add(u.cfg.heartbeatEvery())
+		_ = u.declareSchedules(ctx, false, mine)
+	}
+}
+
+func microseconds(n int64) time.Duration { return time.Duration(n) * time.Microsecond }

@@ -23,9 +23,10 @@ type Worker struct {
 	pool *pgxpool.Pool
 	cfg  Config
 
-	mu       sync.Mutex
-	handlers map[string]*handler
-	// mistakes are those of Handle, kept for Run to return.
+	mu        sync.Mutex
+	handlers  map[string]*handler
+	schedules map[string]*schedule
+	// mistakes are those of Handle and Schedule, kept for Run to return.
 	mistakes []error
 	current  *run
 }
@@ -51,7 +52,7 @@ func New(pool *pgxpool.Pool, cfg Config) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Worker{pool: pool, cfg: cfg, handlers: map[string]*handler{}}, nil
+	return &Worker{pool: pool, cfg: cfg, handlers: map[string]*handler{}, schedules: map[string]*schedule{}}, nil
 }
 
 // Handle makes w run the jobs of a kind with fn. Call it before Run or Drain,
@@ -143,13 +144,14 @@ func (w *Worker) begin(rig *claim.Rig) (*run, error) {
 	switch {
 	case len(w.mistakes) > 0:
 		return nil, errors.Join(w.mistakes...)
-	case len(w.handlers) == 0:
-		return nil, errors.New("fencepost: the worker has nothing to do; call worker.Handle before Run or Drain")
+	case len(w.handlers) == 0 && len(w.schedules) == 0:
+		return nil, errors.New("fencepost: the worker has nothing to do; call worker.Handle or worker.Schedule before Run or Drain")
 	case w.current != nil && rig == nil:
 		return nil, errors.New("fencepost: the worker is already running")
 	}
 	r := newRun(w.pool, w.cfg, maps.Clone(w.handlers), rig)
 	if rig == nil {
+		r.schedules = maps.Clone(w.schedules)
 		w.current = r
 	}
 	return r, nil
