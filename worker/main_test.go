@@ -1,0 +1,9 @@
+package worker_test
+
+import (
+	"testing"
+
+	"github.com/fencepost-go/fencepost/internal/testdb"
+)
+
+func TestMain(m *testing.M) { testdb.Main(m) }
