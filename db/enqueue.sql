@@ -1,8 +1,22 @@
--- Both queries take the batch as one JSON text and answer with one, so that
+-- These queries take the batch as one JSON text and answer with one, so that
 -- they work through any database/sql driver and in every pgx query mode.
 
+-- name: InsertJobsAlike :one
+-- For jobs that differ only in their args, and have no unique or limit key.
+-- Ids rise in input order. The subqueries run once, not once a row.
+WITH inserted AS (
+    INSERT INTO fencepost.jobs (kind, queue, max_attempts, priority, seed, run_at, metadata, args)
+    SELECT sqlc.arg(kind)::text, sqlc.arg(queue)::text, sqlc.arg(max_attempts)::integer, sqlc.arg(priority)::integer,
+        (SELECT gen_random_uuid()),
+        (SELECT coalesce(nullif(sqlc.arg(run_at)::text, '')::timestamptz, statement_timestamp() + sqlc.arg(delay)::text::interval)),
+        (SELECT nullif(sqlc.arg(metadata)::text, '')::jsonb),
+        jsonb_array_elements(sqlc.arg(args)::text::jsonb)
+    RETURNING jobs.id
+)
+SELECT array_to_json(ARRAY(SELECT inserted.id FROM inserted))::text;
+
 -- name: InsertJobs :one
--- For batches without unique keys. Ids rise in input order.
+-- For other batches without unique keys. Ids rise in input order.
 WITH inserted AS (
     INSERT INTO fencepost.jobs (kind, seed, queue, max_attempts, args, priority, run_at, metadata, limit_key)
     SELECT sqlc.arg(kind)::text, (SELECT gen_random_uuid()),

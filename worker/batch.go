@@ -1,12 +1,16 @@
 package worker
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"strings"
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/internal/store"
 )
 
 const maxMetadata = 8 << 10
@@ -25,19 +29,67 @@ type wireOptions struct {
 	LimitKey    *string           `json:"limit_key,omitempty"`
 }
 
-// encodeBatch checks the jobs and returns them as the enqueue queries take them.
-// Args are known to be JSON unless middleware has had its hands on them.
-func encodeBatch(jobs []NewJob, edited bool) (string, error) {
-	out := make([]byte, 0, len(jobs)*(len(jobs[0].Args)%256+16))
+// checkBatch says why the jobs cannot be stored. Args are known to be JSON
+// unless middleware has had its hands on them.
+func checkBatch(jobs []NewJob, edited bool) error {
+	for i, size := 0, 0; i < len(jobs); i++ {
+		job := &jobs[i]
+		if edited && !json.Valid(job.Args) {
+			return inBatch(i, len(jobs), errors.New("middleware left args that are not JSON"))
+		}
+		if err := job.check(); err != nil {
+			return inBatch(i, len(jobs), err)
+		}
+		if size += len(job.Args); size > maxBatchBytes {
+			return batchTooLarge(i)
+		}
+	}
+	return nil
+}
+
+// alike reports whether the jobs differ in nothing but their args, and have no limit key.
+func alike(jobs []NewJob) bool {
+	for i := range jobs {
+		if job := &jobs[i]; job.limitKey != nil || job.jobOptions != jobs[0].jobOptions || !maps.Equal(job.Metadata, jobs[0].Metadata) {
+			return false
+		}
+	}
+	return true
+}
+
+// encodeAlike returns jobs that are alike as the query for them takes them.
+func encodeAlike(jobs []NewJob, kind, queue string, maxAttempts int) store.InsertJobsAlikeParams {
+	var args strings.Builder
+	args.Grow(len(jobs) * (min(len(jobs[0].Args), 256) + 4))
+	separator := byte('[')
+	for i := range jobs {
+		args.WriteByte(separator)
+		args.Write(jobs[i].Args)
+		separator = ','
+	}
+	args.WriteByte(']')
+
+	first := &jobs[0]
+	params := store.InsertJobsAlikeParams{
+		Kind: kind, Queue: cmp.Or(first.queue, queue), MaxAttempts: int32(cmp.Or(first.maxAttempts, maxAttempts)),
+		Priority: int32(first.priority), Delay: interval(first.delay), Args: args.String(),
+	}
+	if !first.runAt.IsZero() {
+		params.RunAt = first.runAt.UTC().Format(time.RFC3339Nano)
+	}
+	if len(first.Metadata) > 0 {
+		metadata, _ := json.Marshal(first.Metadata) // strings only
+		params.Metadata = string(metadata)
+	}
+	return params
+}
+
+// encodeBatch returns the jobs, each with its options, as the other enqueue queries take them.
+func encodeBatch(jobs []NewJob) (string, error) {
+	out := make([]byte, 0, len(jobs)*(min(len(jobs[0].Args), 256)+16))
 	out = append(out, '[')
 	for i := range jobs {
 		job := &jobs[i]
-		if edited && !json.Valid(job.Args) {
-			return "", inBatch(i, len(jobs), errors.New("middleware left args that are not JSON"))
-		}
-		if err := job.check(); err != nil {
-			return "", inBatch(i, len(jobs), err)
-		}
 		out = append(append(out, `{"args":`...), job.Args...)
 		if job.jobOptions != (jobOptions{}) || len(job.Metadata) > 0 {
 			rest, err := json.Marshal(job.wireOptions())

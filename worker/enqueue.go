@@ -136,18 +136,11 @@ func (k Kind[T]) insert(ctx context.Context, db DB, jobs []NewJob) ([]Enqueued, 
 	if len(jobs) == 0 {
 		return nil, nil
 	}
-	batch, err := encodeBatch(jobs, len(k.Middleware) > 0)
-	if err != nil {
+	if err := checkBatch(jobs, len(k.Middleware) > 0); err != nil {
 		return nil, err
 	}
-	q := store.New(rowsOnly{DB: db})
 	unique := slices.ContainsFunc(jobs, func(j NewJob) bool { return j.uniqueKey != "" })
-	var reply string
-	if unique {
-		reply, err = q.PutJobs(ctx, store.PutJobsParams{Kind: k.Name, Queue: k.Queue, MaxAttempts: int32(k.MaxAttempts), Jobs: batch})
-	} else {
-		reply, err = q.InsertJobs(ctx, store.InsertJobsParams{Kind: k.Name, Queue: k.Queue, MaxAttempts: int32(k.MaxAttempts), Jobs: batch})
-	}
+	reply, err := k.send(ctx, store.New(rowsOnly{DB: db}), jobs, unique)
 	if store.SchemaMissing(err) {
 		return nil, fmt.Errorf("the fencepost schema is missing or outdated; %s: %w", store.MigrateHint, err)
 	}
@@ -167,6 +160,21 @@ func (k Kind[T]) insert(ctx context.Context, db DB, jobs []NewJob) ([]Enqueued, 
 		results[i] = Enqueued{ID: max(id, -id), Duplicate: id < 0}
 	}
 	return results, nil
+}
+
+// send runs the cheapest query that can store the jobs, and returns their ids as JSON.
+func (k Kind[T]) send(ctx context.Context, q *store.Queries, jobs []NewJob, unique bool) (string, error) {
+	if !unique && alike(jobs) {
+		return q.InsertJobsAlike(ctx, encodeAlike(jobs, k.Name, k.Queue, k.MaxAttempts))
+	}
+	batch, err := encodeBatch(jobs)
+	if err != nil {
+		return "", err
+	}
+	if unique {
+		return q.PutJobs(ctx, store.PutJobsParams{Kind: k.Name, Queue: k.Queue, MaxAttempts: int32(k.MaxAttempts), Jobs: batch})
+	}
+	return q.InsertJobs(ctx, store.InsertJobsParams{Kind: k.Name, Queue: k.Queue, MaxAttempts: int32(k.MaxAttempts), Jobs: batch})
 }
 
 func (k Kind[T]) enqueueError(err error) error {

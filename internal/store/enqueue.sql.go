@@ -10,7 +10,6 @@ import (
 )
 
 const insertJobs = `-- name: InsertJobs :one
-
 WITH inserted AS (
     INSERT INTO fencepost.jobs (kind, seed, queue, max_attempts, args, priority, run_at, metadata, limit_key)
     SELECT $1::text, (SELECT gen_random_uuid()),
@@ -40,15 +39,58 @@ type InsertJobsParams struct {
 	Jobs        string
 }
 
-// Both queries take the batch as one JSON text and answer with one, so that
-// they work through any database/sql driver and in every pgx query mode.
-// For batches without unique keys. Ids rise in input order.
+// For other batches without unique keys. Ids rise in input order.
 func (q *Queries) InsertJobs(ctx context.Context, arg InsertJobsParams) (string, error) {
 	row := q.db.QueryRow(ctx, insertJobs,
 		arg.Kind,
 		arg.Queue,
 		arg.MaxAttempts,
 		arg.Jobs,
+	)
+	var column_1 string
+	err := row.Scan(&column_1)
+	return column_1, err
+}
+
+const insertJobsAlike = `-- name: InsertJobsAlike :one
+
+WITH inserted AS (
+    INSERT INTO fencepost.jobs (kind, queue, max_attempts, priority, seed, run_at, metadata, args)
+    SELECT $1::text, $2::text, $3::integer, $4::integer,
+        (SELECT gen_random_uuid()),
+        (SELECT coalesce(nullif($5::text, '')::timestamptz, statement_timestamp() + $6::text::interval)),
+        (SELECT nullif($7::text, '')::jsonb),
+        jsonb_array_elements($8::text::jsonb)
+    RETURNING jobs.id
+)
+SELECT array_to_json(ARRAY(SELECT inserted.id FROM inserted))::text
+`
+
+type InsertJobsAlikeParams struct {
+	Kind        string
+	Queue       string
+	MaxAttempts int32
+	Priority    int32
+	RunAt       string
+	Delay       string
+	Metadata    string
+	Args        string
+}
+
+// These queries take the batch as one JSON text and answer with one, so that
+// they work through any database/sql driver and in every pgx query mode.
+// For jobs that differ only in their args, and have no unique or limit key.
+// Ids rise in input order. The subqueries run once, not once a row.
+func (q *Queries) InsertJobsAlike(ctx context.Context, arg InsertJobsAlikeParams) (string, error) {
+	row := q.db.QueryRow(ctx, insertJobsAlike,
+		arg.Kind,
+		arg.Queue,
+		arg.MaxAttempts,
+		arg.Priority,
+		arg.RunAt,
+		arg.Delay,
+		arg.Metadata,
+		arg.Args,
 	)
 	var column_1 string
 	err := row.Scan(&column_1)
