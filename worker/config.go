@@ -81,7 +81,7 @@ func (c Config) resolved(pool *pgxpool.Pool) (Config, error) {
 	if err := c.checkPoolSize(pool, 1); err != nil {
 		return c, err
 	}
-	c.Concurrency = cmp.Or(c.Concurrency, forJobs)
+	c.Concurrency = cmp.Or(c.Concurrency, min(forJobs, maxConcurrency))
 	c.Lease = cmp.Or(c.Lease, 30*time.Second)
 	c.PollInterval = cmp.Or(c.PollInterval, time.Second)
 	c.ShutdownGrace = cmp.Or(c.ShutdownGrace, 20*time.Second)

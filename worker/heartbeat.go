@@ -25,6 +25,7 @@ func (r *run) join(ctx context.Context) error {
 	var p store.Pipeline
 	p.Begin(pgx.ReadCommitted)
 	p.Add(func(q *store.Queries) error { return q.LockPool(ctx, r.poolID()) },
+		func(q *store.Queries) error { return q.Leave(ctx, r.id) },
 		func(q *store.Queries) (err error) {
 			peers, err = q.WorkersOnPool(ctx, r.poolID())
 			return err
@@ -35,10 +36,8 @@ func (r *run) join(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		// A process that was killed may have left a row with the same pool id,
-		// but no live peer can be without its slots for long.
-		if r.host.Rig == nil && peers > 0 && r.spareFrom.Stat().AcquiredConns() > 0 {
-			sizeErr = r.cfg.checkPoolSize(r.spareFrom, int(peers)+1)
+		if r.host.Rig == nil {
+			sizeErr = r.checkRoom(ctx, int(peers))
 		}
 		if sizeErr != nil {
 			return tx.Rollback(ctx)

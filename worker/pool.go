@@ -27,6 +27,26 @@ func (c *Config) checkPoolSize(pool *pgxpool.Pool, workers int) error {
 	return nil
 }
 
+// checkRoom says whether the pool has room for r beside the workers that are
+// listed on it. r must have called reserve.
+//
+// A worker that could not say goodbye stays listed for a while. Live ones hold
+// their slots or, if the pool is full, wait for them, so the pool tells them
+// apart. It is read several times, since a slot that changes hands looks free.
+func (r *run) checkRoom(ctx context.Context, listed int) error {
+	for range 10 {
+		stat, peers := r.spareFrom.Stat(), listed
+		if taken := stat.AcquiredConns() + stat.ConstructingConns(); taken < stat.MaxConns() {
+			peers = min(peers, int(taken)/spareConns-1)
+		}
+		if err := r.cfg.checkPoolSize(r.spareFrom, peers+1); err != nil || peers == listed {
+			return err
+		}
+		sleep(ctx, 20*time.Millisecond)
+	}
+	return nil
+}
+
 // poolID is the same for runs that hold connections of one pool. The library
 // keeps no global state, so they find each other through fencepost.workers.
 func (r *run) poolID() string {

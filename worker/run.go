@@ -29,7 +29,7 @@ type run struct {
 	handlers  map[string]*handler
 	kinds     []string // sorted
 	schedules map[string]*schedule
-	// id is the lease owner's name, and is never used by another run.
+	// id is the lease owner's name, which only the same Worker's later runs use again.
 	id       string
 	hostname string
 	// spareFrom is the pool that the two own connections count against.
@@ -83,6 +83,9 @@ func (r *run) work(ctx context.Context, drain bool) error {
 
 	err := r.checkSchema(ctx)
 	if err == nil {
+		if r.host.Rig == nil {
+			r.reserve(background, &loops)
+		}
 		joined = true
 		err = r.join(ctx)
 	}
@@ -90,7 +93,6 @@ func (r *run) work(ctx context.Context, drain bool) error {
 		err = r.storeSchedules(ctx)
 	}
 	if err == nil && r.host.Rig == nil {
-		r.reserve(background, &loops)
 		u := newUpkeep(r)
 		// Before the first claim, so that Drain sees what is overdue.
 		wait := u.step(background)

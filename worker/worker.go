@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -29,6 +30,9 @@ type Worker struct {
 	// mistakes are those of Handle and Schedule, kept for Run to return.
 	mistakes []error
 	current  *run
+	// id is that of the first run. Later ones take it over, with any row that it
+	// left in fencepost.workers, so that a worker never counts itself as a peer.
+	id string
 }
 
 // handler is a kind and its function, without their type parameter.
@@ -115,8 +119,8 @@ func (w *Worker) register(add func() error) {
 // Handlers' contexts carry the values of ctx, but do not end with it.
 //
 // Run returns an error if it cannot start, as when the schema is missing, or if
-// the database is away when it stops. In between it outlasts any outage. A
-// worker can run again after it has stopped, but not twice at once.
+// it stops with outcomes that it could not store. In between it outlasts any
+// outage. A worker can run again after it has stopped, but not twice at once.
 func (w *Worker) Run(ctx context.Context) error {
 	return w.work(ctx, false)
 }
@@ -152,7 +156,8 @@ func (w *Worker) begin(rig *claim.Rig) (*run, error) {
 	r := newRun(w.pool, w.cfg, maps.Clone(w.handlers), rig)
 	if rig == nil {
 		r.schedules = maps.Clone(w.schedules)
-		w.current = r
+		w.id = cmp.Or(w.id, r.id)
+		r.id, w.current = w.id, r
 	}
 	return r, nil
 }
