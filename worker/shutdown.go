@@ -13,15 +13,17 @@ import (
 // handlers that do not listen. Leases are renewed throughout.
 func (d *dispatcher) shutDown() error {
 	d.stopping = true
-	d.finishWithin(d.ctx, d.cfg.ShutdownGrace)
+	d.finishWithin(d.ctx, d.cfg.ShutdownGrace, d.keeper.empty)
 	for a := range d.busy {
 		a.Cancel(ErrShutdown)
 	}
-	d.finishWithin(d.ctx, returnGrace)
+	d.finishWithin(d.ctx, returnGrace, d.keeper.empty)
 	for a := range d.busy {
 		a.abandon(ErrShutdown)
 	}
-	d.finishWithin(d.ctx, d.cfg.controlTimeout())
+	d.finishWithin(d.ctx, d.cfg.controlTimeout(), d.keeper.empty)
+	// Any outage leaves a claim that may have committed, which is worth only a short wait.
+	d.finishWithin(d.ctx, returnGrace, d.idle)
 
 	left := d.keeper.all()
 	for _, a := range left {
@@ -33,11 +35,11 @@ func (d *dispatcher) shutDown() error {
 	return nil
 }
 
-// finishWithin stores outcomes until none is awaited, limit has passed or ctx ends.
-func (d *dispatcher) finishWithin(ctx context.Context, limit time.Duration) {
+// finishWithin stores outcomes until done says so, limit has passed or ctx ends.
+func (d *dispatcher) finishWithin(ctx context.Context, limit time.Duration, done func() bool) {
 	deadline := time.Now().Add(limit)
-	for d.collect(); !d.idle() && time.Now().Before(deadline) && ctx.Err() == nil; {
-		if !d.step() && !d.idle() {
+	for d.collect(); !done() && time.Now().Before(deadline) && ctx.Err() == nil; {
+		if !d.step() && !done() {
 			d.wait(ctx, earliest(deadline, d.nextWake()))
 		}
 	}
@@ -63,7 +65,7 @@ func (d *dispatcher) runOne(stop context.Context) error {
 		return fmt.Errorf("fencepost: job %d is %w, %q", d.host.Rig.JobID, claim.ErrNotClaimed, d.kinds)
 	}
 	d.claimed(c)
-	d.finishWithin(stop, maxTimeout)
+	d.finishWithin(stop, maxTimeout, d.idle)
 	if err := d.shutDown(); err != nil {
 		return err
 	}
