@@ -7,8 +7,9 @@ import (
 
 // Health returns nil if the worker is running and able to work, and otherwise
 // says why not: it is starting or stopping, its last round trip to the database
-// failed, or every slot is held by a handler that ignores its cancellation. It
-// runs no query, so a probe may call it as often as it likes.
+// failed, the database is read-only, or every slot is held by a handler that
+// ignores its cancellation. It runs no query, so a probe may call it as often as
+// it likes.
 func (w *Worker) Health() error {
 	w.mu.Lock()
 	r := w.current
@@ -18,6 +19,10 @@ func (w *Worker) Health() error {
 	}
 	if err := errors.Join(r.control.trouble(), r.keeper.conn.trouble()); err != nil {
 		return fmt.Errorf("fencepost: the worker cannot use the database: %w", err)
+	}
+	// Heartbeats keep writing on the control connection, so this clears by itself.
+	if err := r.control.refusal.Load(); err != nil {
+		return fmt.Errorf("fencepost: the worker cannot use the database: %w", *err)
 	}
 	return r.allStuck()
 }

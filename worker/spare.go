@@ -30,7 +30,9 @@ type spare struct {
 	conn     *pgx.Conn
 	loggedAt time.Time
 
-	failure atomic.Pointer[error]
+	// failure is the error of the last round trip. refusal is that of a read-only
+	// server, which only a write can disprove.
+	failure, refusal atomic.Pointer[error]
 }
 
 func newSpare(name string, pool *pgxpool.Pool, cfg *Config, timeout time.Duration) *spare {
@@ -45,7 +47,13 @@ func (s *spare) write(ctx context.Context, steps ...store.Step) error {
 	p.Add(s.preamble(ctx))
 	p.Add(steps...)
 	p.Commit()
-	return s.send(ctx, &p)
+	err := s.send(ctx, &p)
+	if err == nil {
+		s.refusal.Store(nil)
+	} else if store.Code(err) == store.CodeReadOnly {
+		s.refusal.Store(new(err))
+	}
+	return err
 }
 
 // read runs one statement that locks nothing, for which any isolation level does.
