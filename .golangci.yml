@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [pgbouncer, browser]
+  build-tags: [pgbouncer, browser, goosecli]
 
 linters:
   default: standard

@@ -8,14 +8,17 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
+
+	"github.com/fencepost-go/fencepost/internal/store"
 )
 
 // Table is where goose records which migrations have run.
 const Table = "public.fencepost_migrations"
+
+const codeDuplicateSchema = "42P06"
 
 // With calls fn with a provider for the given migrations. The provider has
 // connections of its own, so its lock and settings never reach the pool.
@@ -33,8 +36,11 @@ func With(pool *pgxpool.Pool, files fs.FS, fn func(*goose.Provider) error) error
 	if err == nil {
 		err = fn(provider)
 	}
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == "55P03" {
+	switch store.Code(err) {
+	case store.CodeLockTimeout:
 		err = fmt.Errorf("a table is locked by a long transaction, such as pg_dump's; try again when it ends: %w", err)
+	case codeDuplicateSchema:
+		err = fmt.Errorf("the schema exists but %s has no record of it, as after goose ran without -table or a restore left that table out: %w", Table, err)
 	}
 	return errors.Join(err, db.Close())
 }
