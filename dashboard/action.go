@@ -1,0 +1,148 @@
+package dashboard
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/fencepost-go/fencepost/admin"
+)
+
+// An action is asked about on GET and done on POST, at one address. Its target
+// stays in that address, because browsers rewrite line breaks in form fields.
+type action struct {
+	ask func(ctx context.Context, r *http.Request) (*question, error)
+	// do returns the route to go to next.
+	do func(ctx context.Context, r *http.Request) (string, error)
+}
+
+// A question is the page that states an action's consequence and asks for a yes.
+type question struct {
+	page
+	Consequences []string
+	Facts        []fact
+	// Fields names the inputs: "note", "result" (with a note), "length" or none.
+	Fields string
+	// Hidden pins the action to what the page showed.
+	Hidden map[string]string
+	Button string
+	Tone   string
+	Back   string
+	Action string
+	Form   url.Values
+}
+
+type fact struct{ Name, Value string }
+
+func ask(section, title string) page {
+	return page{template: "question", Section: section, Title: title}
+}
+
+func (a action) show(ctx context.Context, r *http.Request) (view, error) {
+	q, err := a.ask(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	q.Action, q.Form = r.URL.RequestURI(), r.PostForm
+	return q, nil
+}
+
+func (h *handler) writersOnly(next http.Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if !visitOf(r).canWrite {
+			h.send(w, r, h.problem(r, refuse(http.StatusForbidden, "Your access to this dashboard is read-only.")))
+			return
+		}
+		next.ServeHTTP(w, r)
+	}
+}
+
+func (h *handler) perform(a action) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if err := readForm(w, r); err != nil {
+			h.send(w, r, h.problem(r, err))
+			return
+		}
+		// Closing the tab must not stop a bulk action half way.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), actionTimeout)
+		defer cancel()
+		next, err := a.do(ctx, r)
+		if err != nil {
+			h.send(w, r, h.askAgain(r, a, err))
+			return
+		}
+		h.Logger.InfoContext(ctx, "dashboard_action", "action", r.URL.RequestURI(), "outcome", next,
+			"user", visitOf(r).user, "peer", r.RemoteAddr)
+		h.send(w, r, &page{redirect: next})
+	}
+}
+
+func readForm(w http.ResponseWriter, r *http.Request) error {
+	r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
+	err := r.ParseForm()
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return refuse(http.StatusRequestEntityTooLarge, "The form is over the limit of %d kB, and nothing was changed. Go back to shorten it.", maxFormBytes>>10)
+	}
+	if err != nil {
+		return refuse(http.StatusBadRequest, "The form could not be read: %v.", err)
+	}
+	return nil
+}
+
+// askAgain says why an action failed, without losing what was typed.
+func (h *handler) askAgain(r *http.Request, a action, cause error) view {
+	if _, refused := asRefusal(cause); refused {
+		if v, err := h.read(r, a.show); err == nil && v.frame().keepInput(cause) == nil {
+			return v
+		}
+	}
+	v := h.problem(r, cause)
+	for _, field := range []fact{{"Your result", r.PostForm.Get("result")}, {"Your note", r.PostForm.Get("note")}} {
+		if field.Value != "" {
+			v.Kept = append(v.Kept, field)
+		}
+	}
+	return v
+}
+
+// signedNote is the note for the job's history, with who gave it if that is known.
+func signedNote(r *http.Request) string {
+	note := strings.TrimSpace(r.PostForm.Get("note"))
+	if user := visitOf(r).user; user != "" {
+		note = strings.TrimSpace(note + " (by " + user + ")")
+	}
+	return note
+}
+
+var errUnconfirmed = refuse(http.StatusBadRequest, "Nothing was changed. Read this page, then confirm.")
+
+// tally is the query that tells notice what an action did to a set of jobs.
+func tally(done string, changed int64, refused []admin.Refusal) []string {
+	return []string{"done", done, "n", strconv.FormatInt(changed, 10), "refused", strconv.Itoa(len(refused))}
+}
+
+// notice words what the last action did. The address carries only a code and
+// counts, so that a link cannot put its own words on the page.
+func notice(query url.Values) string {
+	count := func(name string) int64 {
+		n, _ := strconv.ParseInt(query.Get(name), 10, 64)
+		return max(n, 0)
+	}
+	jobs := plural(count("n"), "job", "jobs")
+	text := map[string]string{
+		"retried":        "Queued " + jobs + " to run again.",
+		"cancelled":      "Cancelled " + jobs + ".",
+		"paused":         "The queue is paused.",
+		"resumed":        "The queue is no longer paused.",
+		"happened":       "Recorded that the call happened. " + jobs + " can go on.",
+		"did_not_happen": "Recorded that the call did not happen. " + jobs + " can go on and make it again.",
+		"agreed":         "The ledger already had this answer, so nothing changed.",
+	}[query.Get("done")]
+	if n := count("refused"); text != "" && n > 0 {
+		text += " " + plural(n, "job was left out, because another job holds its unique key.", "jobs were left out, because other jobs hold their unique keys.")
+	}
+	return text
+}

@@ -1,0 +1,102 @@
+package dashboard
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/fencepost-go/fencepost/admin"
+)
+
+func jobRoute(id int64) string { return fmt.Sprintf("/jobs/%d", id) }
+
+func jobID(text string) (int64, error) {
+	id, err := strconv.ParseInt(strings.TrimPrefix(strings.TrimSpace(text), "#"), 10, 64)
+	if err != nil {
+		return 0, refuse(http.StatusNotFound, "%.40q is not a job ID, which is a whole number.", text)
+	}
+	return id, nil
+}
+
+func jobFilter(r *http.Request) admin.JobFilter {
+	return admin.JobFilter{State: strings.ToLower(typed(r, "state")), Kind: typed(r, "kind"), Queue: typed(r, "queue")}
+}
+
+func listRoute(f admin.JobFilter, pairs ...string) string {
+	if f.State == admin.StateDead {
+		return withQuery("/dead", append(pairs, "kind", f.Kind, "queue", f.Queue)...)
+	}
+	return withQuery("/jobs", append(pairs, "state", f.State, "kind", f.Kind, "queue", f.Queue)...)
+}
+
+func jobBadge(state string) badge {
+	tone, ok := map[string]string{admin.StateRunning: "busy", admin.StateCompleted: "good", admin.StateDead: "bad"}[state]
+	if !ok {
+		tone = "plain"
+	}
+	return badge{state, tone}
+}
+
+type jobsView struct {
+	page
+	pager
+	Filter admin.JobFilter
+	Tabs   []tab
+	Jobs   []admin.Job
+}
+
+type tab struct {
+	Label, Route string
+	Current      bool
+}
+
+func (h *handler) jobs(ctx context.Context, r *http.Request) (view, error) {
+	return h.listJobs(ctx, r, jobFilter(r))
+}
+
+func (h *handler) dead(ctx context.Context, r *http.Request) (view, error) {
+	filter := jobFilter(r)
+	filter.State = admin.StateDead
+	return h.listJobs(ctx, r, filter)
+}
+
+func (h *handler) listJobs(ctx context.Context, r *http.Request, filter admin.JobFilter) (view, error) {
+	found, err := admin.ListJobs(ctx, h.pool, filter, paging(r))
+	v := &jobsView{
+		page: page{template: "jobs", Section: "jobs", Title: "Jobs"}, Filter: filter, Jobs: found.Items,
+		pager: newPager(r, found.Next, func(pairs ...string) string { return listRoute(filter, pairs...) }),
+	}
+	if filter.State == admin.StateDead {
+		v.Section, v.Title = "dead", "Dead jobs"
+	}
+	for _, label := range []string{"All", "Queued", "Running", "Completed", "Dead", "Cancelled"} {
+		to := filter
+		to.State = strings.ToLower(strings.TrimPrefix(label, "All"))
+		v.Tabs = append(v.Tabs, tab{label, listRoute(to), to == filter})
+	}
+	return v, v.keepInput(err)
+}
+
+type jobView struct {
+	page
+	Job      admin.JobDetail
+	Timeline []step
+}
+
+func (h *handler) loadJob(ctx context.Context, r *http.Request) (admin.JobDetail, error) {
+	id, err := jobID(r.PathValue("id"))
+	if err != nil {
+		return admin.JobDetail{}, err
+	}
+	return admin.GetJob(ctx, h.pool, id)
+}
+
+func (h *handler) job(ctx context.Context, r *http.Request) (view, error) {
+	job, err := h.loadJob(ctx, r)
+	return &jobView{
+		page: page{template: "job", Section: "jobs", Title: fmt.Sprintf("Job %d", job.ID), Live: job.FinishedAt.IsZero()},
+		Job:  job, Timeline: timeline(job),
+	}, err
+}

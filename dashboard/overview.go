@@ -1,0 +1,142 @@
+package dashboard
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/fencepost-go/fencepost/admin"
+)
+
+const (
+	// longWait is how long a job may be due before its queue is pointed out.
+	longWait = 5 * time.Minute
+	// mostFindings is how many findings about kinds and queues are listed.
+	mostFindings = 6
+)
+
+type overviewView struct {
+	page
+	Total             admin.Queue
+	Queues            []queueRow
+	Workers           []admin.Worker
+	Completed, Failed chart
+	unserved          []admin.Unserved
+}
+
+type queueRow struct {
+	admin.Queue
+	Status            badge
+	Completed, Failed chart
+}
+
+// A finding is something that needs attention, and where to go about it.
+type finding struct{ Tone, Headline, Advice, Link, Route string }
+
+func (h *handler) overview(ctx context.Context, _ *http.Request) (view, error) {
+	stats, err := admin.Stats(ctx, h.pool)
+	if err != nil {
+		return nil, err
+	}
+	activity, err := admin.QueueActivity(ctx, h.pool)
+	v := &overviewView{
+		page:    page{template: "overview", Section: "overview", Title: "Overview", Live: true},
+		Workers: stats.Workers, unserved: stats.Unserved,
+	}
+	var allCompleted, allFailed series
+	for _, q := range stats.Queues {
+		var completed, failed series
+		for _, m := range activity[q.Name] {
+			completed.add(stats.At, m.At, m.Completed)
+			allCompleted.add(stats.At, m.At, m.Completed)
+			failed.add(stats.At, m.At, m.Failed)
+			allFailed.add(stats.At, m.At, m.Failed)
+		}
+		v.Queues = append(v.Queues, queueRow{q, v.status(q), completed.chart(stats.At, "completed"), failed.chart(stats.At, "failed")})
+		t := &v.Total
+		t.Due, t.Scheduled, t.Running, t.Dead = t.Due.Add(q.Due), t.Scheduled.Add(q.Scheduled), t.Running.Add(q.Running), t.Dead.Add(q.Dead)
+		t.OldestWait = max(t.OldestWait, q.OldestWait)
+	}
+	v.Completed, v.Failed = allCompleted.chart(stats.At, "completed"), allFailed.chart(stats.At, "failed")
+	return v, err
+}
+
+var behind = badge{"behind", "warn"}
+
+func (v *overviewView) status(q admin.Queue) badge {
+	switch {
+	case q.Paused:
+		return badge{"paused", "warn"}
+	case slices.ContainsFunc(v.unserved, func(u admin.Unserved) bool { return u.Queue == q.Name }):
+		return badge{"needs a worker", "bad"}
+	case q.OldestWait >= longWait:
+		return behind
+	}
+	return badge{}
+}
+
+// Estimated reports whether any count on the page is an estimate.
+func (v *overviewView) Estimated() bool {
+	return v.Total.Due.Add(v.Total.Scheduled).Add(v.Total.Running).Add(v.Total.Dead).Add(v.InDoubt).Estimated
+}
+
+// Findings answers "is anything stuck?".
+func (v *overviewView) Findings() []finding {
+	var all []finding
+	if v.InDoubt.N > 0 {
+		all = append(all, finding{"warn", amount(v.InDoubt, "call is", "calls are") + " in doubt.",
+			"Only the provider knows the outcome.", "Review", "/doubts"})
+	}
+	if len(v.Workers) == 0 && v.Total.Running.N > 0 {
+		all = append(all, finding{"bad", amount(v.Total.Running, "job is", "jobs are") + " marked as running, but no worker is live.",
+			"Start one, and it takes over.", "See jobs", "/jobs?state=running"})
+	}
+	all = append(all, v.queueFindings()...)
+	var stuck int64
+	for _, w := range v.Workers {
+		stuck += int64(w.Stuck)
+	}
+	if stuck > 0 {
+		all = append(all, finding{"warn", plural(stuck, "handler has", "handlers have") + " ignored cancellation.",
+			"Each holds a slot until its worker restarts.", "See workers", "/#workers"})
+	}
+	if v.Total.Dead.N > 0 {
+		all = append(all, finding{"bad", amount(v.Total.Dead, "job is", "jobs are") + " dead.",
+			"Dead jobs run again only when someone retries them.", "See dead jobs", "/dead"})
+	}
+	return all
+}
+
+func (v *overviewView) queueFindings() []finding {
+	var all []finding
+	for _, u := range v.unserved {
+		all = append(all, finding{
+			"bad", fmt.Sprintf("No live worker handles “%s” in “%s”.", u.Kind, u.Queue),
+			fmt.Sprintf("%s waited up to %s. Start a worker for that kind.", amount(u.Due, "job has", "jobs have"), span(u.OldestWait)),
+			"See jobs", listRoute(admin.JobFilter{State: admin.StateQueued, Kind: u.Kind, Queue: u.Queue}),
+		})
+	}
+	for _, q := range v.Queues {
+		f := finding{Tone: "warn", Link: "See jobs", Route: listRoute(admin.JobFilter{State: admin.StateQueued, Queue: q.Name})}
+		switch {
+		case q.Paused:
+			until := "someone resumes it"
+			if !q.PausedUntil.IsZero() {
+				until = stamp(q.PausedUntil)
+			}
+			f.Headline, f.Advice = fmt.Sprintf("“%s” is paused.", q.Name), fmt.Sprintf("%s until %s.", amount(q.Due, "job waits", "jobs wait"), until)
+		case q.Status == behind:
+			f.Headline = fmt.Sprintf("A job in “%s” has waited %s.", q.Name, span(q.OldestWait))
+			f.Advice = "The workers are full, or a limit or a dead job ahead of it holds it back."
+		default:
+			continue
+		}
+		all = append(all, f)
+	}
+	if more := len(all) - mostFindings; more > 1 {
+		all = append(all[:mostFindings], finding{"warn", fmt.Sprintf("%d more findings are about queues.", more), "", "See queues", "/#queues"})
+	}
+	return all
+}

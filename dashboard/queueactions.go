@@ -1,0 +1,68 @@
+package dashboard
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/fencepost-go/fencepost/admin"
+	"github.com/fencepost-go/fencepost/internal/input"
+)
+
+const longestPause = 365 * 24 * time.Hour
+
+func (h *handler) askAboutQueue(ctx context.Context, r *http.Request, verb string) (*question, error) {
+	name := typed(r, "queue")
+	if err := input.Label("The queue", name); err != nil {
+		return nil, refuse(http.StatusBadRequest, "%v.", err)
+	}
+	stats, err := admin.Stats(ctx, h.pool)
+	var queue admin.Queue
+	if i := slices.IndexFunc(stats.Queues, func(q admin.Queue) bool { return q.Name == name }); i >= 0 {
+		queue = stats.Queues[i]
+	}
+	return &question{
+		page: ask("overview", fmt.Sprintf("%s the queue “%s”?", verb, name)), Button: verb + " the queue", Back: "/",
+		Facts: []fact{{"Waiting", amount(queue.Due, "job", "jobs")}, {"Running", amount(queue.Running, "job", "jobs")}},
+	}, err
+}
+
+func (h *handler) askPause(ctx context.Context, r *http.Request) (*question, error) {
+	q, err := h.askAboutQueue(ctx, r, "Pause")
+	if err == nil {
+		q.Fields = "length"
+		q.Consequences = []string{"No worker starts another of its jobs. Running jobs finish, and new ones can still be enqueued."}
+	}
+	return q, err
+}
+
+func (h *handler) askResume(ctx context.Context, r *http.Request) (*question, error) {
+	q, err := h.askAboutQueue(ctx, r, "Resume")
+	if err == nil {
+		q.Consequences = []string{"Workers start on its waiting jobs at once."}
+	}
+	return q, err
+}
+
+func (h *handler) pause(ctx context.Context, r *http.Request) (string, error) {
+	var until time.Time
+	if text := r.PostForm.Get("length"); text != "" {
+		length, err := time.ParseDuration(text)
+		if err != nil || length <= 0 || length > longestPause {
+			return "", refuse(http.StatusBadRequest, "The length %.40q must be a time such as 15m or 4h, of at most a year.", text)
+		}
+		now, err := admin.Now(ctx, h.pool)
+		if err != nil {
+			return "", err
+		}
+		until = now.Add(length)
+	}
+	return "/?done=paused", admin.Pause(ctx, h.pool, typed(r, "queue"), until)
+}
+
+func (h *handler) resume(ctx context.Context, r *http.Request) (string, error) {
+	_, err := admin.Resume(ctx, h.pool, typed(r, "queue"))
+	return "/?done=resumed", err
+}

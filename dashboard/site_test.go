@@ -1,0 +1,219 @@
+package dashboard_test
+
+import (
+	"html"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/fencepost-go/fencepost/dashboard"
+	"github.com/fencepost-go/fencepost/internal/testdb"
+)
+
+func TestMain(m *testing.M) { testdb.Main(m) }
+
+const (
+	doubtful     = "key=charge&scope=invoice%3A2"
+	happened     = "/ledger/resolve?outcome=happened&" + doubtful
+	didNotHappen = "/ledger/resolve?outcome=did_not_happen&" + doubtful
+)
+
+// Every page and every action, as they apply to what seed stores.
+var (
+	pages = []string{
+		"/", "/jobs", "/jobs?state=queued", "/jobs?state=running", "/dead", "/doubts", "/ledger", "/ledger/entry?" + doubtful,
+		"/ledger/entry?key=charge&scope=invoice%3A1", "/jobs/1", "/jobs/2", "/jobs/3", "/jobs/4", "/jobs/5",
+	}
+	actions = []string{
+		"/jobs/3/retry", "/jobs/4/cancel", "/jobs/retry?state=dead", "/jobs/cancel?state=queued",
+		"/queues/pause?queue=billing", "/queues/resume?queue=mail", happened, didNotHappen,
+	}
+)
+
+// A site is a dashboard over a private database.
+type site struct {
+	t       testing.TB
+	pool    *pgxpool.Pool
+	handler http.Handler
+}
+
+func newSite(t testing.TB, cfg dashboard.Config) *site { return mount(t, testdb.New(t), cfg) }
+
+func mount(t testing.TB, pool *pgxpool.Pool, cfg dashboard.Config) *site {
+	t.Helper()
+	if cfg.Authorize == nil {
+		cfg.Authorize = dashboard.AlreadyAuthorized()
+	}
+	if cfg.Logger == nil {
+		cfg.Logger = slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	}
+	handler, err := dashboard.New(pool, cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &site{t, pool, handler}
+}
+
+// seed stores five jobs: 1 charged on its second attempt, 2 parked on a call in
+// doubt, 3 dead, 4 queued in a paused queue, and 5 running.
+func (s *site) seed() *site {
+	s.exec(`
+		INSERT INTO fencepost.jobs (kind, queue, state, attempt, fencing_token, args, created_at, started_at, finished_at, last_owner, history)
+		SELECT 'charge', 'billing', state, attempt, attempt, jsonb_build_object('invoice', id), now() - interval '9 min',
+			now() - interval '2 min', now() - interval '1 min', 'worker-b', jsonb_build_array(jsonb_build_object(
+				'event', event, 'at', now() - interval '7 min', 'started_at', now() - interval '8 min',
+				'token', 1, 'attempt', 1, 'owner', 'worker-a', 'message', message))
+		FROM (VALUES (1, 'completed', 2, 'lease_expired', 'the lease expired'), (2, 'dead', 1, 'in_doubt', 'the call is in doubt'),
+			(3, 'dead', 1, 'error', 'no such customer')) v (id, state, attempt, event, message) ORDER BY id;
+		INSERT INTO fencepost.jobs (kind, queue) VALUES ('receipt', 'mail');
+		INSERT INTO fencepost.jobs (kind, queue, state, attempt, fencing_token, started_at, lease_token, lease_owner, lease_expires_at)
+		VALUES ('charge', 'billing', 'running', 1, 1, now(), 7, 'worker-b', now() + interval '1 hour');
+		INSERT INTO fencepost.side_effects (job_id, fencing_token, attempt, scope, key, method, state, result,
+			idempotency_key, tries, first_try_at, last_error, parked_jobs)
+		VALUES (1, 2, 2, 'invoice:1', 'charge', 'external', 'done', '{"id": "ch_1"}', 'idem-1', 2, now(), NULL, NULL),
+			(2, 1, 1, 'invoice:2', 'charge', 'external', 'unknown', NULL, 'idem-2', 1, now(), 'read: connection reset', '{2}');
+		INSERT INTO fencepost.pauses (queue, paused_until) VALUES ('mail', 'infinity');
+		INSERT INTO fencepost.workers (id, expires_at, host, pid, pool_id, kinds, queues, concurrency, running, stuck)
+		VALUES ('worker-b', now() + interval '1 hour', 'b', 1, 'p', '{charge,receipt}', '{}', 8, 1, 0);
+		INSERT INTO fencepost.activity VALUES (date_trunc('minute', now()) - interval '2 min', 'billing', 1200, 7),
+			(date_trunc('minute', now()) - interval '2 min', 'mail', 34, 0), (date_trunc('minute', now()) - interval '2 hours', 'mail', 99, 99)`)
+	return s
+}
+
+func (s *site) exec(sql string, args ...any) {
+	s.t.Helper()
+	testdb.Exec(s.t, s.pool, sql, args...)
+}
+
+// holds fails the test unless the query selects true.
+func (s *site) holds(boolSQL string, args ...any) {
+	s.t.Helper()
+	if !testdb.Value[bool](s.t, s.pool, boolSQL, args...) {
+		s.t.Errorf("not true: %s %q", boolSQL, args)
+	}
+}
+
+func (s *site) snapshot() string {
+	return testdb.Value[string](s.t, s.pool, `SELECT concat((SELECT array_agg(j ORDER BY id) FROM fencepost.jobs j),
+		(SELECT array_agg(e ORDER BY scope, key) FROM fencepost.side_effects e), (SELECT array_agg(p ORDER BY queue) FROM fencepost.pauses p))`)
+}
+
+func (s *site) unchanged(before string) {
+	s.t.Helper()
+	if after := s.snapshot(); after != before {
+		s.t.Errorf("the database changed from\n%s\nto\n%s", before, after)
+	}
+}
+
+func (s *site) do(r *http.Request) reply {
+	w := httptest.NewRecorder()
+	s.handler.ServeHTTP(w, r)
+	body, _ := io.ReadAll(w.Body)
+	return reply{s, r.Method + " " + r.RequestURI, w.Code, w.Header(), string(body)}
+}
+
+func (s *site) get(path string) reply { return s.do(httptest.NewRequest(http.MethodGet, path, nil)) }
+
+func (s *site) post(path string, form url.Values) reply { return s.do(formRequest(path, form)) }
+
+func formRequest(path string, form url.Values) *http.Request {
+	r := httptest.NewRequest(http.MethodPost, path, strings.NewReader(form.Encode()))
+	r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	r.Header.Set("Sec-Fetch-Site", "same-origin")
+	return r
+}
+
+type reply struct {
+	*site
+	asked  string
+	status int
+	header http.Header
+	body   string
+}
+
+var (
+	tagPattern    = regexp.MustCompile(`<[^>]*>`)
+	linkPattern   = regexp.MustCompile(`(?:href|src|action)="([^"#]+)`)
+	nextPattern   = regexp.MustCompile(`rel="next" href="([^"]+)"`)
+	formPattern   = regexp.MustCompile(`method="post" action="([^"]+)"`)
+	hiddenPattern = regexp.MustCompile(`type="hidden" name="([^"]+)" value="([^"]*)"`)
+)
+
+// text is what a reader sees, on one line.
+func (r reply) text() string {
+	return strings.Join(strings.Fields(html.UnescapeString(tagPattern.ReplaceAllString(r.body, ""))), " ")
+}
+
+func (r reply) is(status int) reply {
+	r.t.Helper()
+	if r.status != status {
+		r.t.Fatalf("%.200s gave status %d, want %d: %.2000s", r.asked, r.status, status, r.text())
+	}
+	return r
+}
+
+// shows checks that the page says these things, in this order.
+func (r reply) shows(wanted ...string) reply {
+	r.t.Helper()
+	rest := r.text()
+	for _, want := range wanted {
+		var found bool
+		if _, rest, found = strings.Cut(rest, want); !found {
+			r.t.Fatalf("%.200s does not show %q in its place: %.3000s", r.asked, want, r.text())
+		}
+	}
+	return r
+}
+
+func (r reply) omits(unwanted string) reply {
+	r.t.Helper()
+	if strings.Contains(r.text(), unwanted) {
+		r.t.Errorf("%s shows %q: %.3000s", r.asked, unwanted, r.text())
+	}
+	return r
+}
+
+func (r reply) matches(pattern *regexp.Regexp) (all []string) {
+	for _, m := range pattern.FindAllStringSubmatch(r.body, -1) {
+		all = append(all, html.UnescapeString(m[1]))
+	}
+	return all
+}
+
+func (r reply) links() []string { return r.matches(linkPattern) }
+
+// form returns where the page's form posts to, and its hidden fields.
+func (r reply) form() (string, url.Values) {
+	r.t.Helper()
+	action := r.matches(formPattern)
+	if len(action) != 1 {
+		r.t.Fatalf("%s has %d forms: %s", r.asked, len(action), r.text())
+	}
+	form := url.Values{}
+	for _, m := range hiddenPattern.FindAllStringSubmatch(r.body, -1) {
+		form.Set(m[1], html.UnescapeString(m[2]))
+	}
+	return action[0], form
+}
+
+// submit confirms the page, with fields filled in from pairs of name and value.
+func (r reply) submit(pairs ...string) reply {
+	r.t.Helper()
+	action, form := r.form()
+	for i := 0; i < len(pairs); i += 2 {
+		form.Set(pairs[i], pairs[i+1])
+	}
+	return r.post(action, form)
+}
+
+func (r reply) follow() reply {
+	r.t.Helper()
+	return r.get(r.is(http.StatusSeeOther).header.Get("Location")).is(http.StatusOK)
+}

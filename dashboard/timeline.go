@@ -1,0 +1,80 @@
+package dashboard
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/fencepost-go/fencepost/admin"
+)
+
+// A step is one entry of a job's timeline.
+type step struct {
+	badge
+	At time.Time
+	// Attempt is nil if the step is not one.
+	Attempt *admin.Attempt
+	Message string
+	Effects []admin.Effect
+}
+
+// Took is how long the attempt ran, or "" if it has not ended.
+func (s step) Took() string {
+	if s.Attempt.EndedAt.IsZero() || s.Attempt.StartedAt.IsZero() {
+		return ""
+	}
+	return span(s.Attempt.EndedAt.Sub(s.Attempt.StartedAt))
+}
+
+func attemptBadge(a admin.Attempt) badge {
+	b, known := map[string]badge{
+		"running":               {"is running", "busy"},
+		"completed":             {"completed", "good"},
+		"error":                 {"failed", "bad"},
+		"panic":                 {"panicked", "bad"},
+		"timeout":               {"timed out", "bad"},
+		"lease_expired":         {"lost its lease", "bad"},
+		"in_doubt":              {"stopped on a call in doubt", "warn"},
+		"shutdown":              {"was handed back at shutdown", "plain"},
+		"cancelled":             {"cancelled the job", "plain"},
+		"cancelled_by_operator": {"was cancelled by an operator", "plain"},
+	}[a.Outcome]
+	if !known {
+		b = badge{"ended: " + a.Outcome, "plain"}
+	}
+	return badge{fmt.Sprintf("Attempt %d %s", a.Attempt, b.Label), b.Tone}
+}
+
+// timeline puts a job's attempts and its operators' actions in order, with each
+// effect under the attempt that wrote it.
+func timeline(job admin.JobDetail) []step {
+	steps := []step{{badge: badge{"Enqueued", "plain"}, At: job.CreatedAt}}
+	for _, e := range job.History {
+		if e.Owner == "" || e.Event == "resolved" {
+			label := map[string]string{
+				"retried": "Queued again", "resolved": "A call in doubt was answered", "cancelled_by_operator": "Cancelled by an operator",
+			}[e.Event]
+			steps = append(steps, step{badge: badge{cmp.Or(label, e.Event), "plain"}, At: e.At, Message: e.Message})
+		}
+	}
+	byToken := map[int64]int{}
+	for _, a := range job.Attempts {
+		byToken[a.Token] = len(steps)
+		steps = append(steps, step{badge: attemptBadge(a), At: cmp.Or(a.StartedAt, a.EndedAt), Attempt: &a, Message: a.Error})
+	}
+	for _, e := range job.Effects {
+		if i, found := byToken[e.FencingToken]; found && e.JobID == job.ID {
+			steps[i].Effects = append(steps[i].Effects, e)
+			continue
+		}
+		// The history keeps no snoozes, and only the latest setbacks.
+		label := fmt.Sprintf("Attempt %d wrote to the ledger under token %d", e.Attempt, e.FencingToken)
+		if e.JobID != job.ID {
+			label = fmt.Sprintf("Job %d made a call that this job waits on", e.JobID)
+		}
+		steps = append(steps, step{badge: badge{label, effectBadge(e).Tone}, At: e.UpdatedAt, Effects: []admin.Effect{e}})
+	}
+	slices.SortStableFunc(steps, func(a, b step) int { return a.At.Compare(b.At) })
+	return steps
+}
