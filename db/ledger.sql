@@ -57,7 +57,9 @@ WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text AND EXISTS
 -- the gate into play. An expired lease is no reason to throw an outcome away.
 UPDATE fencepost.side_effects e
 SET state = sqlc.arg(state)::text, result = nullif(sqlc.arg(result)::text, '')::json,
-    last_error = nullif(sqlc.arg(last_error)::text, ''), lease_token = e.lease_token, updated_at = statement_timestamp()
+    last_error = nullif(sqlc.arg(last_error)::text, ''), lease_token = e.lease_token, updated_at = statement_timestamp(),
+    parked_jobs = CASE WHEN sqlc.arg(park)::boolean
+        THEN array_append(array_remove(e.parked_jobs, e.job_id), e.job_id) ELSE e.parked_jobs END
 WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text AND e.tries = sqlc.arg(try)::integer
     AND e.job_id = sqlc.arg(job_id)::bigint AND e.lease_token = sqlc.arg(lease_token)::bigint
     AND (SELECT fencepost.enter_ledger(sqlc.arg(job_id)::bigint, sqlc.arg(fencing_token)::bigint, sqlc.arg(lease_token)::bigint,

@@ -19,8 +19,9 @@ import (
 )
 
 var (
-	// ErrLeaseLost means that this attempt no longer owns the job, and that the
-	// call wrote nothing. Return it from the handler. It is the same value as
+	// ErrLeaseLost means that this attempt no longer owns the job, and can
+	// commit nothing more. From External it may come after the call was made, which
+	// is then in doubt. Return it from the handler. It is the same value as
 	// worker.ErrLeaseLost.
 	ErrLeaseLost = claim.ErrLeaseLost
 

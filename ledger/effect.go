@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/cenkalti/backoff/v4"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/fencepost-go/fencepost/internal/claim"
@@ -124,11 +125,24 @@ func (e *effect) matches(row store.GetEffectRow) error {
 	return nil
 }
 
-// look reads the row as committed, even if the handler's context has ended.
+// look reads the row as committed, even if the handler's context has ended. It
+// follows a broken connection, so the pool's next ones may be broken too.
 func (e *effect) look(ctx context.Context) (store.GetEffectRow, error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lookTimeout)
 	defer cancel()
-	return store.New(e.claim.Pool).GetEffect(ctx, e.id())
+	return backoff.RetryWithData(func() (store.GetEffectRow, error) {
+		row, err := store.New(e.claim.Pool).GetEffect(ctx, e.id())
+		if errors.Is(err, pgx.ErrNoRows) {
+			err = backoff.Permanent(err)
+		}
+		return row, err
+	}, pauses(ctx))
+}
+
+// pauses spaces the tries at a statement, until ctx ends.
+func pauses(ctx context.Context) backoff.BackOff {
+	pause := backoff.NewExponentialBackOff(backoff.WithInitialInterval(10*time.Millisecond), backoff.WithMaxInterval(time.Second))
+	return backoff.WithContext(pause, ctx)
 }
 
 // judge asks the database whether the claim still owns its job.

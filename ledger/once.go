@@ -23,7 +23,7 @@ import (
 // free for the next try. So fn may run many times, and must do nothing that a
 // rollback cannot undo; [External] is for that. Writes through the pool or
 // another connection are not covered. tx refuses Commit and Rollback; savepoints
-// from tx.Begin work.
+// from tx.Begin work. Keep nothing that came from tx after fn returns.
 //
 // A second caller with the same key waits for the first one's outcome. An
 // attempt that has lost the job gets [ErrLeaseLost]. If the connection breaks
@@ -127,6 +127,9 @@ func (e *effect) lend(ctx context.Context, g *gated, fn txFunc) (string, error) 
 
 	if conn := g.conn.Conn(); !conn.IsClosed() && conn.PgConn().TxStatus() == 'I' {
 		return "", retry.Permanent(e.wrap(errors.Join(errEnded, err)))
+	}
+	if store.Code(err) == store.CodeTampered {
+		return "", retry.Permanent(e.wrap(err))
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		if stat := e.claim.Pool.Stat(); stat.CanceledAcquireCount() > starved {

@@ -22,6 +22,8 @@ const recordTimeout = time.Minute
 // ending is how one try ended, as the ledger stores it.
 type ending struct {
 	state, result, message string
+	// park is true if the job cannot go on without an operator's answer.
+	park bool
 }
 
 // perform makes the call, and moves its row out of calling however fn ends.
@@ -36,7 +38,12 @@ func perform[T any](ctx context.Context, t try, fn func(context.Context, Call) (
 			_ = t.record(ctx, end) // the panic is the error
 		}
 	}()
-	v, callErr := fn(context.WithValue(ctx, insideKey{}, t.effect), t.call)
+	// The intent commits whatever becomes of ctx. Given one that has ended, fn
+	// would fail and put in doubt a call that it never made.
+	v, callErr := zero, NotApplied(ctx.Err())
+	if callErr == nil {
+		v, callErr = fn(context.WithValue(ctx, insideKey{}, t.effect), t.call)
+	}
 	var keepErr error
 	if callErr == nil {
 		end = ending{state: stateDone, message: "encoding the result panicked"}
@@ -53,6 +60,7 @@ func perform[T any](ctx context.Context, t try, fn func(context.Context, Call) (
 	if notApplied && !t.call.InDoubt {
 		end.state = stateNotApplied
 	}
+	end.park = keepErr != nil || end.state == stateUnknown && t.atMostOnce
 	t.reach(ctx, claim.ExternalBeforeResult)
 
 	switch err := t.record(ctx, end); {
@@ -60,7 +68,7 @@ func perform[T any](ctx context.Context, t try, fn func(context.Context, Call) (
 		return zero, err
 	case keepErr != nil:
 		return zero, retry.Permanent(t.wrap(fmt.Errorf("%w: %w", ErrResultLost, keepErr)))
-	case end.state == stateUnknown && t.atMostOnce:
+	case end.park:
 		return zero, errors.Join(t.inDoubt("AtMostOnce forbids another try"), callErr)
 	case callErr != nil:
 		return zero, callErr
@@ -75,14 +83,13 @@ var errSuperseded = errors.New("another job or an operator has taken over the ca
 func (t try) record(ctx context.Context, end ending) error {
 	limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), recordTimeout)
 	defer cancel()
-	pause := backoff.NewExponentialBackOff(backoff.WithInitialInterval(10*time.Millisecond), backoff.WithMaxInterval(time.Second))
 	err := backoff.Retry(func() error {
 		err := t.write(limit, end)
 		if errors.Is(err, errSuperseded) || store.Code(err) == store.CodeFenced || err != nil && t.claim.Lost() {
 			return backoff.Permanent(err)
 		}
 		return err
-	}, backoff.WithContext(pause, limit))
+	}, pauses(limit))
 	if err == nil {
 		return nil
 	}
@@ -109,7 +116,7 @@ func (t try) write(ctx context.Context, end ending) error {
 	p.Add(func(q *store.Queries) (err error) {
 		changed, err = q.EndCall(ctx, store.EndCallParams{
 			JobID: c.JobID, FencingToken: c.FencingToken, LeaseToken: c.LeaseToken, IdleMs: t.idleMillis(),
-			Scope: id.Scope, Key: id.Key, Try: t.number, State: end.state, Result: end.result, LastError: end.message,
+			Scope: id.Scope, Key: id.Key, Try: t.number, State: end.state, Result: end.result, LastError: end.message, Park: end.park,
 		})
 		return err
 	}, func(q *store.Queries) error { return q.SealLedger(ctx) })

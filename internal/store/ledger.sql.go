@@ -41,17 +41,20 @@ func (q *Queries) CallAgain(ctx context.Context, arg CallAgainParams) error {
 const endCall = `-- name: EndCall :execrows
 UPDATE fencepost.side_effects e
 SET state = $1::text, result = nullif($2::text, '')::json,
-    last_error = nullif($3::text, ''), lease_token = e.lease_token, updated_at = statement_timestamp()
-WHERE e.scope = $4::text AND e.key = $5::text AND e.tries = $6::integer
-    AND e.job_id = $7::bigint AND e.lease_token = $8::bigint
-    AND (SELECT fencepost.enter_ledger($7::bigint, $9::bigint, $8::bigint,
-        $10::integer)) IS NOT NULL
+    last_error = nullif($3::text, ''), lease_token = e.lease_token, updated_at = statement_timestamp(),
+    parked_jobs = CASE WHEN $4::boolean
+        THEN array_append(array_remove(e.parked_jobs, e.job_id), e.job_id) ELSE e.parked_jobs END
+WHERE e.scope = $5::text AND e.key = $6::text AND e.tries = $7::integer
+    AND e.job_id = $8::bigint AND e.lease_token = $9::bigint
+    AND (SELECT fencepost.enter_ledger($8::bigint, $10::bigint, $9::bigint,
+        $11::integer)) IS NOT NULL
 `
 
 type EndCallParams struct {
 	State        string
 	Result       string
 	LastError    string
+	Park         bool
 	Scope        string
 	Key          string
 	Try          int32
@@ -68,6 +71,7 @@ func (q *Queries) EndCall(ctx context.Context, arg EndCallParams) (int64, error)
 		arg.State,
 		arg.Result,
 		arg.LastError,
+		arg.Park,
 		arg.Scope,
 		arg.Key,
 		arg.Try,
