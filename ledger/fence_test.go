@@ -1,0 +1,223 @@
+package ledger_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/fencepost-go/fencepost/internal/claim"
+	"github.com/fencepost-go/fencepost/internal/faultproxy"
+	"github.com/fencepost-go/fencepost/internal/store"
+	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/ledger"
+	"github.com/fencepost-go/fencepost/worker"
+)
+
+func TestAStaleAttemptCannotBeginACall(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	ways := []struct {
+		reason string
+		lose   func(*attempt)
+	}{
+		{"token_mismatch", func(a *attempt) { a.takeOver() }},
+		{"lease_expired", (*attempt).oust},
+		{"lease_expired", (*attempt).expire},
+		{"token_mismatch", rewind},
+		{"job_gone", func(a *attempt) { e.exec("DELETE FROM fencepost.jobs WHERE id = $1", a.claim.JobID) }},
+	}
+	var p provider
+	for _, way := range ways {
+		a := e.start()
+		ok(t, ledger.Once(a.ctx, "done", func(context.Context, pgx.Tx) error { return nil }))
+		way.lose(a)
+		// Without cancellation, so that each answer is the database's.
+		handler := a.ctx
+		a.ctx = context.WithoutCancel(handler)
+		is(t, ledger.Once(a.ctx, "new", func(context.Context, pgx.Tx) error { return errBoom }), worker.ErrLeaseLost)
+		is(t, ledger.Once(a.ctx, "done", write("stale")), ledger.ErrLeaseLost)
+		is(t, p.send(a, "call", nil), ledger.ErrLeaseLost)
+		is(t, context.Cause(handler), ledger.ErrLeaseLost)
+		equal(t, way.reason+" events", len(e.logs.Find("stale_write_blocked", "job_id", a.claim.JobID, "reason", way.reason)), 3)
+	}
+	equal(t, "calls", len(p.calls), 0)
+	e.wantEntries()
+}
+
+// rewind gives the job to another owner under the same fencing token, as can happen after a restore.
+func rewind(a *attempt) {
+	a.env.exec(`UPDATE fencepost.jobs SET lease_token = lease_token - 1
+		WHERE id = (SELECT id FROM fencepost.jobs WHERE id = $1 FOR UPDATE)`, a.claim.JobID)
+}
+
+func TestTheGateRefusesACommitAfterATakeover(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	for _, level := range levels {
+		a := e.start()
+		var successor *attempt
+		a.at(claim.OnceBeforeCommit, func() {
+			a.renew()
+			successor = a.takeOver()
+		})
+		is(t, ledger.Once(a.ctx, "k", write("stale"), ledger.Isolation(level)), ledger.ErrLeaseLost)
+		e.logs.Await(t, "stale_write_blocked", "job_id", a.claim.JobID, "stale_token", 1, "current_token", 2, "reason", "token_mismatch")
+		ok(t, ledger.Once(successor.ctx, "k", write("successor"), ledger.Isolation(level)))
+	}
+	e.wantEntries("successor", "successor", "successor")
+}
+
+func TestTheGateTellsOwnersWithOneFencingTokenApart(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	a := e.start()
+	a.at(claim.OnceBeforeCommit, func() { rewind(a) })
+	is(t, ledger.Once(a.ctx, "k", write("stale")), ledger.ErrLeaseLost)
+	e.wantEntries()
+}
+
+func TestTheGateWaitsForATakeoverUnderWay(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	a := e.start()
+	reaper, err := e.db.Begin(t.Context())
+	ok(t, err)
+	defer func() { _ = reaper.Rollback(t.Context()) }()
+	_, err = store.New(reaper).OustClaim(t.Context(), store.OustClaimParams{ID: a.claim.JobID, LeaseToken: a.claim.LeaseToken})
+	ok(t, err)
+
+	result := make(chan error, 1)
+	go func() { result <- ledger.Once(a.ctx, "k", write("stale")) }()
+	e.awaitWaiterOr(result)
+	ok(t, reaper.Commit(t.Context()))
+	is(t, testdb.Receive(t, result), ledger.ErrLeaseLost)
+	e.wantEntries()
+}
+
+func TestTheGateReadsNoClock(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	a := e.start()
+	a.at(claim.OnceBeforeCommit, a.expire)
+	ok(t, ledger.Once(a.ctx, "k", write("late")))
+	e.wantEntries("late")
+}
+
+func TestAnEvictedCallReportsALostLease(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	evict := func(a *attempt) {
+		ok(t, store.New(e.db).EvictClaim(t.Context(), store.EvictClaimParams{ID: a.claim.JobID, LeaseToken: a.claim.LeaseToken}))
+		testdb.Await(t, e.db, `SELECT count(*) = 0 FROM pg_stat_activity
+			WHERE datname = current_database() AND application_name LIKE 'fencepost:job:%'`)
+	}
+
+	a := e.start()
+	is(t, ledger.Once(a.ctx, "in the function", func(ctx context.Context, tx pgx.Tx) error {
+		a.expire()
+		evict(a)
+		return write("stale")(ctx, tx)
+	}), ledger.ErrLeaseLost)
+
+	b := e.start()
+	b.at(claim.OnceBeforeCommit, func() {
+		next := b.takeOver()
+		evict(b)
+		ok(t, ledger.Once(next.ctx, "at commit", write("successor")))
+	})
+	is(t, ledger.Once(b.ctx, "at commit", write("stale")), ledger.ErrLeaseLost)
+
+	// A broken connection alone is no lost lease.
+	c := e.start()
+	c.at(claim.OnceBeforeCommit, func() { evict(c) })
+	err := ledger.Once(c.ctx, "owner", write("broken"))
+	if err == nil || errors.Is(err, ledger.ErrLeaseLost) {
+		t.Errorf("got %v, want the connection's error", err)
+	}
+	e.wantEntries("successor")
+}
+
+func TestOnceSettlesALostReplyToItsCommit(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	proxy := e.proxied()
+	a := e.start()
+	lost := proxy.LoseReply(faultproxy.Commits("OpenEffect"))
+	v, err := ledger.OnceValue(a.ctx, "k", yield("first", 7))
+	testdb.Receive(t, lost)
+	ok(t, err)
+	equal(t, "value", v, 7)
+	e.wantEntries("first")
+}
+
+func TestACallGetsPastConnectionsThatWentStaleInThePool(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	proxy := e.proxied()
+	a := e.start()
+	lost := proxy.LoseReplies(3, faultproxy.Contains("OpenEffect"))
+	ok(t, ledger.Once(a.ctx, "k", write("kept")))
+	equal(t, "connections lost", len(lost), 3)
+	e.wantEntries("kept")
+}
+
+func TestADumpIsRestoredPastTheGate(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	a := e.start()
+	var p provider
+	ok(t, ledger.Once(a.ctx, "once", write("kept")))
+	is(t, p.send(a, "call", errBoom), errBoom)
+	a.finish(errBoom) // no row's lease is live any more
+
+	restores := map[string]func() string{
+		"--no-owner": func() string { return testdb.URLOf(testdb.Empty(t)) },
+		"--data-only": func() string {
+			db := testdb.New(t)
+			testdb.Exec(t, db, "CREATE TABLE entries (note text); DELETE FROM fencepost.schema_version; DELETE FROM fencepost_migrations")
+			return testdb.URLOf(db)
+		},
+	}
+	major := testdb.Value[int](t, e.db, "SELECT current_setting('server_version_num')::int / 10000")
+	for flag, target := range restores {
+		dump, url := filepath.Join(t.TempDir(), "dump"), target()
+		client(t, e, major, "pg_dump", flag, "--format=custom", "--no-sync", "--file", dump, "--dbname", testdb.URLOf(e.db))
+		client(t, e, major, "pg_restore", "--single-transaction", "--no-owner", "--dbname", url, dump)
+
+		db := testdb.Connect(t, url)
+		restored := &env{t: t, db: db, pool: db, logs: e.logs, cfg: e.cfg}
+		b := restored.resume(a.claim.JobID)
+		ok(t, ledger.Once(b.ctx, "once", write("duplicate")))
+		ok(t, p.send(b, "call", nil))
+		equal(t, "in doubt", p.last().InDoubt, true)
+		equal(t, "idempotency key", p.last().IdempotencyKey, p.calls[0].IdempotencyKey)
+		b.at(claim.OnceBeforeCommit, b.oust)
+		is(t, ledger.Once(b.ctx, "new", write("stale")), ledger.ErrLeaseLost)
+		restored.wantEntries("kept")
+	}
+}
+
+// client runs one of PostgreSQL's programs: the server's own if it is on this
+// machine, since they must be of its version, and else the one on PATH.
+func client(t *testing.T, e *env, major int, name string, args ...string) {
+	t.Helper()
+	var dir string
+	_ = e.db.QueryRow(t.Context(), "SELECT setting FROM pg_config WHERE name = 'BINDIR'").Scan(&dir) // for superusers only
+	for _, program := range []string{filepath.Join(dir, name), name} {
+		version, err := exec.CommandContext(t.Context(), program, "--version").Output()
+		if err != nil || !strings.Contains(string(version), fmt.Sprintf(") %d", major)) {
+			continue
+		}
+		if out, err := exec.CommandContext(t.Context(), program, args...).CombinedOutput(); err != nil {
+			t.Fatalf("%s: %v\n%s", name, err, out)
+		}
+		return
+	}
+	t.Skipf("this test needs %s of PostgreSQL %d on PATH", name, major)
+}
