@@ -29,9 +29,7 @@ SELECT coalesce(json_agg(json_build_object(
 FROM fencepost.jobs j WHERE j.state = 'queued' AND j.kind = sqlc.arg(kind)::text;
 
 -- name: MakeDue :exec
-WITH ticks AS (
-    UPDATE fencepost.schedules s SET next_at = statement_timestamp() WHERE s.next_at > statement_timestamp()
-), due AS (
+WITH due AS (
     UPDATE fencepost.jobs j SET run_at = statement_timestamp() WHERE j.state = 'queued' AND j.run_at > statement_timestamp()
 )
 SELECT fencepost.wake('work');

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/store"
@@ -62,18 +61,6 @@ func asJSON[T any](args []T) (text []byte, value any, err error) {
 		value, err = input.Decode[any](text)
 	}
 	return text, value, err
-}
-
-// MakeDue brings every queued job, and the next tick of every stored schedule,
-// forward to now, so that the next Drain runs them.
-func MakeDue(ctx context.Context, pool *pgxpool.Pool) error {
-	if pool == nil {
-		return errors.New("workertest: the pool is nil")
-	}
-	if err := store.New(pool).MakeDue(ctx); err != nil {
-		return fmt.Errorf("workertest: make jobs due: %w", err)
-	}
-	return nil
 }
 
 // oneRow fits a worker.DB to generated code that calls only QueryRow.

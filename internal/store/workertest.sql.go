@@ -26,9 +26,7 @@ func (q *Queries) EvictClaim(ctx context.Context, arg EvictClaimParams) error {
 }
 
 const makeDue = `-- name: MakeDue :exec
-WITH ticks AS (
-    UPDATE fencepost.schedules s SET next_at = statement_timestamp() WHERE s.next_at > statement_timestamp()
-), due AS (
+WITH due AS (
     UPDATE fencepost.jobs j SET run_at = statement_timestamp() WHERE j.state = 'queued' AND j.run_at > statement_timestamp()
 )
 SELECT fencepost.wake('work')
