@@ -115,7 +115,9 @@ func requeue(ctx context.Context, q *store.Queries, jobs []lockedJob, note strin
 		}
 		ids = append(ids, j.ID)
 	}
-	err = q.AdminRequeue(ctx, store.AdminRequeueParams{Ids: ids, Note: strings.TrimSpace(note)})
+	if len(ids) > 0 {
+		err = q.AdminRequeue(ctx, store.AdminRequeueParams{Ids: ids, Note: strings.TrimSpace(note)})
+	}
 	if store.Code(err) == store.CodeUniqueViolation {
 		return nil, errTwinArrived
 	}

@@ -100,6 +100,9 @@ func (a action) some(ctx context.Context, q *store.Queries, s Selection, ids []i
 		return BulkResult{}, err
 	}
 	jobs = slices.DeleteFunc(jobs, func(j lockedJob) bool { return j.State != s.State || j.Since.After(s.AsOf) })
+	if len(jobs) == 0 {
+		return BulkResult{}, nil
+	}
 	refused, err := a.apply(ctx, q, jobs, note)
 	return BulkResult{int64(len(jobs) - len(refused)), refused}, err
 }

@@ -56,8 +56,9 @@ func ListJobs(ctx context.Context, db DB, filter JobFilter, paging Paging) (Page
 	}
 	return read(ctx, db, func(q *store.Queries) (Page[Job], error) {
 		found, next, err := walk(start, limit, func(at position) (leg, error) { return f.step(ctx, q, at) })
-		if err != nil {
-			return Page[Job]{}, err
+		// An empty id list satisfies any partial index, which the planner may then scan whole.
+		if err != nil || len(found) == 0 {
+			return Page[Job]{[]Job{}, next}, err
 		}
 		rows, err := q.AdminJobs(ctx, store.AdminJobsParams{Ids: collect(found, func(p position) int64 { return p.ID })})
 		// A job may have moved on since the walk saw it.

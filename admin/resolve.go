@@ -58,7 +58,8 @@ type Resolved struct {
 
 // Resolve records the answer for an external call, and puts the jobs that wait
 // on it back to work: a dead one is retried, and a queued one becomes due.
-// Repeating an answer is harmless.
+// An answer that the ledger already agrees with changes nothing. Set
+// [Answer.IfUpdatedAt] so that a repeated or late one cannot answer for a newer try.
 //
 // It refuses with [ErrInProgress] while a worker is making the call, and with
 // [ErrAlreadyDone] if the call is done and the answer says otherwise.
@@ -194,7 +195,8 @@ func resolve(ctx context.Context, q *store.Queries, e Effect, a Answer) (Resolve
 	if changed, err := a.news(e); !changed {
 		return Resolved{Effect: e}, err
 	}
-	jobs, err := q.AdminLockJobs(ctx, append(e.ParkedJobs, e.JobID))
+	waiting := append([]int64{e.JobID}, e.ParkedJobs...)
+	jobs, err := q.AdminLockJobs(ctx, waiting)
 	if err != nil {
 		return Resolved{}, err
 	}
@@ -206,7 +208,7 @@ func resolve(ctx context.Context, q *store.Queries, e Effect, a Answer) (Resolve
 		return Resolved{}, err
 	}
 	message := strings.TrimSuffix(fmt.Sprintf("%s: %s: %s", e.name(), strings.ReplaceAll(string(a.Outcome), "_", " "), a.Note), ": ")
-	if err := q.AdminTellJobs(ctx, store.AdminTellJobsParams{Ids: jobIDs(jobs), Message: message}); err != nil {
+	if err := q.AdminTellJobs(ctx, store.AdminTellJobsParams{Ids: waiting, Message: message}); err != nil {
 		return Resolved{}, err
 	}
 
