@@ -12,6 +12,10 @@
 // idempotency rules, but it is not Stripe, and no request leaves this machine.
 //
 //	go run ./examples/billing
+//	go run ./examples/billing -dashboard
+//
+// With -dashboard it keeps running after the audit, with a trickle of invoices
+// and a call in doubt, and prints the dashboard's address.
 package main
 
 import (
@@ -43,13 +47,14 @@ const (
 
 func main() {
 	workIfChild()
+	serve := flag.Bool("dashboard", false, "keep running after the audit, with the dashboard on loopback")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "billing: unexpected argument %q\n", flag.Arg(0))
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, os.Stdout)
+	err := run(ctx, os.Stdout, *serve)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "billing:", err)
@@ -69,7 +74,7 @@ type demo struct {
 	out   io.Writer
 }
 
-func run(ctx context.Context, out io.Writer) error {
+func run(ctx context.Context, out io.Writer, serve bool) error {
 	url, stop, err := devdb.Open(ctx, out)
 	if err != nil {
 		return err
@@ -88,12 +93,21 @@ func run(ctx context.Context, out io.Writer) error {
 	defer d.provider.Close()
 	fmt.Fprintf(out, "Provider:   a local stand-in that follows Stripe's idempotency rules; it is not Stripe\n\n")
 
-	return d.withWorkers(ctx, url, func(ctx context.Context) error {
+	serving := false
+	err = d.withWorkers(ctx, url, func(ctx context.Context) error {
 		if err := d.collect(ctx); err != nil {
 			return err
 		}
-		return d.report(ctx)
+		if err := d.report(ctx); err != nil || !serve {
+			return err
+		}
+		serving = true
+		return d.exhibit(ctx)
 	})
+	if serving && ctx.Err() != nil {
+		return nil // Ctrl-C is how the dashboard ends
+	}
+	return err
 }
 
 // withWorkers runs fn while the worker processes run, and sees them gone.
