@@ -179,8 +179,8 @@ func TestBulkActionStaysWithinItsSelection(t *testing.T) {
 	pool, ctx := testdb.New(t), t.Context()
 	other := enqueue(t, pool, worker.Kind[int64]{Name: "other"}, 0)
 	elsewhere := enqueue(t, pool, task, 0, worker.InQueue("mail"))
-	jobs := try(task.EnqueueMany(ctx, pool, make([]int64, 1200))).must(t)
 	old := enqueueDead(t, pool)
+	jobs := try(task.EnqueueMany(ctx, pool, make([]int64, 1200))).must(t)
 	selected := try(admin.SelectJobs(ctx, pool, admin.JobFilter{State: " Queued ", Kind: "task", Queue: "default"})).must(t)
 	equal(t, "count", selected.Count, 1200)
 

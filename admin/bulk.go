@@ -15,7 +15,7 @@ const batch = 500
 // plain data, and can go through a confirmation form and back.
 type Selection struct {
 	JobFilter
-	// AsOf leaves out jobs that were enqueued, or that finished, after it.
+	// AsOf leaves out jobs that were enqueued, started, retried or finished after it.
 	AsOf time.Time `json:"as_of"`
 	// Count is how many jobs matched. An action takes no more, lowest ids first.
 	Count int64 `json:"count"`

@@ -162,6 +162,9 @@ func TestActivityCountsEndedAttempts(t *testing.T) {
 		}
 		equal(t, "minutes, completed and failed", sum, want)
 	}
+	mail := try(admin.QueueActivity(t.Context(), pool)).must(t)["mail"][0]
+	equal(t, "by queue", mail, admin.Minute{At: mail.At, Completed: 1})
+	equal(t, "a minute in the future", mail.At.After(try(admin.Now(t.Context(), pool)).must(t)), false)
 }
 
 func TestEveryQueryMode(t *testing.T) {

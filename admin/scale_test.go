@@ -18,16 +18,18 @@ import (
 // and completed, and n/5 effects, of which half are in doubt.
 func fill(t *testing.T, pool *pgxpool.Pool, n int) {
 	tx := begin(t, pool)
-	testdb.Exec(t, tx, `ALTER TABLE fencepost.jobs DISABLE TRIGGER USER; ALTER TABLE fencepost.side_effects DISABLE TRIGGER USER;
+	// Not testdb.Exec, whose deadline is too short for millions of rows.
+	exec := func(sql string, args ...any) { try(tx.Exec(t.Context(), sql, args...)).must(t) }
+	exec(`ALTER TABLE fencepost.jobs DISABLE TRIGGER USER; ALTER TABLE fencepost.side_effects DISABLE TRIGGER USER;
 		ALTER TABLE fencepost.jobs SET (autovacuum_enabled = false); ALTER TABLE fencepost.side_effects SET (autovacuum_enabled = false);
 		INSERT INTO fencepost.kinds (name, declared_by, queue, max_attempts, limited, ordered) VALUES ('limited', '', 'q0', 1, true, true)`)
-	testdb.Exec(t, tx, `INSERT INTO fencepost.jobs (seed, kind, queue, state, limit_key, run_at, finished_at)
+	exec(`INSERT INTO fencepost.jobs (seed, kind, queue, state, limit_key, run_at, finished_at)
 		SELECT (SELECT gen_random_uuid()), CASE WHEN i % 5 = 1 OR i % 10 = 2 THEN 'limited' ELSE 'k' || i % 7 END, 'q' || i % 3,
 			(ARRAY['queued', 'queued', 'dead', 'cancelled', 'completed'])[i % 5 + 1],
 			CASE WHEN i % 5 = 1 OR i % 10 = 2 THEN (i % 9973)::text END,
 			now() + (i - $1::integer / 2) * interval '1 minute', CASE WHEN i % 5 > 1 THEN now() - ($1 - i) * interval '1 ms' END
 		FROM generate_series(1, $1::integer) i`, n)
-	testdb.Exec(t, tx, `INSERT INTO fencepost.side_effects (job_id, fencing_token, attempt, scope, key, method, state, idempotency_key, result, created_at)
+	exec(`INSERT INTO fencepost.side_effects (job_id, fencing_token, attempt, scope, key, method, state, idempotency_key, result, created_at)
 		SELECT i, 1, 1, 'invoice:' || i, 'charge', 'external', (ARRAY['done', 'unknown'])[i % 2 + 1], 'fp-' || i, '1', now() + i * interval '1 us'
 		FROM generate_series(1, $1::integer / 5) i`, n)
 	ok(t, tx.Commit(t.Context()))

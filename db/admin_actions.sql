@@ -16,14 +16,15 @@ WITH matching AS MATERIALIZED (
         AND (sqlc.arg(state)::text <> 'queued' OR j.limit_key IS NULL OR j.limit_key IS NOT NULL)
         AND (sqlc.arg(kind)::text = '' OR j.kind = sqlc.arg(kind)::text)
         AND (sqlc.arg(queue)::text = '' OR j.queue = sqlc.arg(queue)::text)
-        AND coalesce(j.finished_at, j.created_at) <= sqlc.arg(as_of)::timestamptz
+        AND coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz)) <= sqlc.arg(as_of)::timestamptz
 )
 SELECT (SELECT count(*) FROM matching) AS total,
     ARRAY(SELECT matching.id FROM matching ORDER BY matching.id LIMIT sqlc.arg(most)::bigint)::bigint[] AS ids;
 
 -- name: AdminLockJobs :many
 -- FOR UPDATE, since a plain UPDATE would not conflict with a gate's FOR KEY SHARE.
-SELECT j.id, j.state, j.kind, coalesce(j.finished_at, j.created_at)::timestamptz AS since,
+SELECT j.id, j.state, j.kind,
+    coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz))::timestamptz AS since,
     -- The key that the job would hold if it were queued; see the index jobs_unique.
     coalesce(CASE WHEN j.debounced IS NULL OR j.fencing_token = 0 THEN j.unique_key END, '')::text AS unique_key
 FROM fencepost.jobs j WHERE j.id = ANY (sqlc.arg(ids)::bigint[])

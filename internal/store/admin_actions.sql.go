@@ -83,7 +83,8 @@ func (q *Queries) AdminFindCall(ctx context.Context, idempotencyKeys []string) (
 }
 
 const adminLockJobs = `-- name: AdminLockJobs :many
-SELECT j.id, j.state, j.kind, coalesce(j.finished_at, j.created_at)::timestamptz AS since,
+SELECT j.id, j.state, j.kind,
+    coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz))::timestamptz AS since,
     -- The key that the job would hold if it were queued; see the index jobs_unique.
     coalesce(CASE WHEN j.debounced IS NULL OR j.fencing_token = 0 THEN j.unique_key END, '')::text AS unique_key
 FROM fencepost.jobs j WHERE j.id = ANY ($1::bigint[])
@@ -214,7 +215,7 @@ WITH matching AS MATERIALIZED (
         AND ($2::text <> 'queued' OR j.limit_key IS NULL OR j.limit_key IS NOT NULL)
         AND ($3::text = '' OR j.kind = $3::text)
         AND ($4::text = '' OR j.queue = $4::text)
-        AND coalesce(j.finished_at, j.created_at) <= $5::timestamptz
+        AND coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz)) <= $5::timestamptz
 )
 SELECT (SELECT count(*) FROM matching) AS total,
     ARRAY(SELECT matching.id FROM matching ORDER BY matching.id LIMIT $1::bigint)::bigint[] AS ids
