@@ -31,7 +31,7 @@ BEGIN
             RETURN new_id;
         END IF;
 
-        SELECT j.id, j.fencing_token, j.finished_at + j.unique_for AS held_until INTO twin FROM fencepost.jobs j
+        SELECT j.id, j.fencing_token, j.limit_key, j.finished_at + j.unique_for AS held_until INTO twin FROM fencepost.jobs j
         WHERE j.kind = put.kind AND j.unique_key = put.unique_key AND CASE j.state
             WHEN 'completed' THEN j.unique_for IS NOT NULL
             ELSE j.finished_at IS NULL AND (j.debounced IS NULL OR j.fencing_token = 0) END;
@@ -43,10 +43,14 @@ BEGIN
             UPDATE fencepost.jobs j SET unique_for = NULL WHERE j.id = twin.id;
         ELSIF debounce AND twin.fencing_token = 0 THEN
             -- A job that has started keeps its args: its ledger was written for them.
+            -- One with unique_for keeps its key, or its completion would collide with a successor.
             UPDATE fencepost.jobs j SET args = put.args, run_at = put.run_at, metadata = put.metadata,
-                limit_key = put.limit_key, debounced = true
+                limit_key = put.limit_key, debounced = CASE WHEN j.unique_for IS NULL THEN true END
             WHERE j.id = twin.id AND j.fencing_token = 0 AND j.finished_at IS NULL;
             IF FOUND THEN
+                -- Jobs may have been waiting behind it under its old key.
+                INSERT INTO fencepost.turns (kind, key)
+                SELECT put.kind, twin.limit_key WHERE twin.limit_key <> put.limit_key;
                 PERFORM fencepost.wake('kind:' || put.kind);
                 RETURN twin.id;
             END IF;
@@ -97,14 +101,16 @@ CREATE FUNCTION fencepost.enqueue(
 LANGUAGE plpgsql AS $$
 DECLARE
     k fencepost.kinds;
+    size integer := octet_length(args::text);
 BEGIN
     PERFORM fencepost.require_label('kind', kind);
     SELECT * INTO k FROM fencepost.kinds d WHERE d.name = kind;
     queue := coalesce(queue, k.queue, 'default');
     PERFORM fencepost.require_label('queue', queue),
         fencepost.require(args IS NOT NULL, 'args is SQL NULL; pass a JSON value such as ''{}'''),
-        fencepost.require(octet_length(args::text) <= 1048576,
-            format('args are %s bytes; the limit is 1048576', octet_length(args::text))),
+        fencepost.require(size <= 1048576, format('args are %s bytes; the limit is 1048576', size)),
+        fencepost.require(NOT jsonb_path_exists(args, 'strict $.**{500} ? (@.type() == "array" || @.type() == "object")'),
+            'args nest more than 500 deep'),
         fencepost.require(priority BETWEEN -1000 AND 1000, format('priority %s must be from -1000 to 1000', priority)),
         fencepost.require(max_attempts BETWEEN 1 AND 1000000, format('max_attempts %s must be from 1 to 1000000', max_attempts)),
         fencepost.require(run_at IS NULL OR delay IS NULL, 'run_at and delay exclude each other'),
@@ -130,7 +136,9 @@ BEGIN
 
     RETURN fencepost.put(nextval('fencepost.jobs_id_seq'), kind, queue, args, coalesce(priority, 0),
         coalesce(run_at, statement_timestamp() + coalesce(delay, '0')), coalesce(max_attempts, k.max_attempts, 25),
-        metadata, unique_key, unique_for, coalesce(debounce, false), coalesce(limit_key, CASE WHEN k.limited THEN '' END));
+        nullif(metadata, '{}'), unique_key, unique_for, coalesce(debounce, false),
+        -- A kind without keys has one line, which a key given anyway must not let the job leave.
+        CASE WHEN k.limited AND NOT k.keyed THEN '' ELSE limit_key END);
 END
 $$;
 -- +goose StatementEnd

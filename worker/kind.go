@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/input"
@@ -54,6 +55,9 @@ func (k Kind[T]) resolved() (Kind[T], error) {
 		between("Timeout", k.Timeout, time.Millisecond, maxTimeout),
 		k.Limits.validate(),
 	)
+	if slices.ContainsFunc(k.Middleware, func(m EnqueueMiddleware) bool { return m == nil }) {
+		err = errors.Join(err, errors.New("Middleware holds a nil function"))
+	}
 	if policy, ok := k.Retry.(interface{ Validate() error }); ok {
 		err = errors.Join(err, policy.Validate())
 	}

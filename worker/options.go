@@ -90,6 +90,9 @@ func Metadata(entries map[string]string) Option {
 // Unique enqueues the job only if no job of its kind with the same key is
 // queued or running. Otherwise the result is that job's id, with Duplicate set.
 // The key is 1 to 512 bytes.
+//
+// A duplicate leaves a READ COMMITTED transaction usable. At a stricter level, a
+// twin added or changed since the snapshot is a serialization failure.
 func Unique(key string) Option {
 	return func(j *NewJob) error {
 		j.uniqueKey, j.uniqueFor, j.debounce = key, 0, false

@@ -86,13 +86,14 @@ func Args(data []byte) error {
 	if !utf8.Valid(data) {
 		return fmt.Errorf("args: %w", errInvalidUTF8)
 	}
+	size := len(data)
 	for i, depth := 0, 0; i < len(data); {
-		n, err := 1, error(nil)
+		n, zeros, err := 1, 0, error(nil)
 		switch c := data[i]; {
 		case c == '"':
 			n, err = scanString(data[i:])
 		case c >= '0' && c <= '9':
-			n, err = scanNumber(data[i:])
+			n, zeros, err = scanNumber(data[i:])
 		case c == '{' || c == '[':
 			if depth++; depth > maxDepth {
 				err = fmt.Errorf("they nest more than %d deep", maxDepth)
@@ -103,7 +104,10 @@ func Args(data []byte) error {
 		if err != nil {
 			return fmt.Errorf("args: %w", err)
 		}
-		i += n
+		i, size = i+n, size+zeros
+	}
+	if size > MaxJSON {
+		return fmt.Errorf("args are about %d bytes with their exponents written out; the limit is %d", size, MaxJSON)
 	}
 	return nil
 }
@@ -140,16 +144,16 @@ func unicodeEscape(data []byte) (rune, bool) {
 	return rune(r), err == nil
 }
 
-// scanNumber returns the length of the number that data starts with. jsonb
-// writes exponents out in full, and has a largest one.
-func scanNumber(data []byte) (int, error) {
-	n := len(data) - len(bytes.TrimLeft(data, "0123456789.eE+-"))
-	exponent, err := 0, error(nil)
+// scanNumber returns the length of the number that data starts with, and how
+// much it may grow: jsonb writes exponents out in full, and has a largest one.
+func scanNumber(data []byte) (n, zeros int, err error) {
+	n = len(data) - len(bytes.TrimLeft(data, "0123456789.eE+-"))
+	exponent := 0
 	if e := bytes.IndexAny(data[:n], "eE"); e >= 0 {
 		exponent, err = strconv.Atoi(string(data[e+1 : n]))
 	}
 	if err != nil || n > maxDigits || exponent > maxDigits || exponent < -maxDigits {
-		return 0, fmt.Errorf("a number has more than %d digits; pass it as a string", maxDigits)
+		return 0, 0, fmt.Errorf("a number has more than %d digits; pass it as a string", maxDigits)
 	}
-	return n, nil
+	return n, max(exponent, -exponent), nil
 }
