@@ -139,7 +139,7 @@ func TestUniqueFollowsItsRules(t *testing.T) {
 			uniqueMove(t, pool, m.id, m.state)
 			continue
 		}
-		held, debounce := mode == 1, mode == 2
+		held, debounce := mode%3 == 1, mode%3 == 2
 		got := featureEnqueue(t, pool, uniqueKind, step,
 			[]worker.Option{worker.Unique(key), worker.UniqueFor(key, time.Hour), worker.Debounce(key)}[mode%3])
 		i := slices.IndexFunc(jobs, func(m *uniqueModel) bool { return m.key == key && m.holdsKey() })
