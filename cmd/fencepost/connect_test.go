@@ -14,7 +14,7 @@ import (
 func TestBadConnectionSettingsAreRefusedWithoutTheirPassword(t *testing.T) {
 	t.Parallel()
 	for target, want := range map[string]string{
-		"": "no database is named",
+		"":                                                    "no database is named",
 		"postgres://u:hunter2@127.0.0.1:port/db":              "not valid",
 		"postgres://u:hunter2%zz@127.0.0.1/db":                "percent-encode",
 		"postgres://u:12/hunter2@127.0.0.1/db":                "percent-encode",

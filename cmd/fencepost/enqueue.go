@@ -145,9 +145,6 @@ func (a *app) enqueue(ctx context.Context, f *enqueueFlags) error {
 		return show(a, map[string]int{"valid": p.jobs}, func(out *page) { out.line("Checked %s; nothing was enqueued.", count(p.jobs, "job")) })
 	}
 	if f.file != "" && p.jobs > 0 {
-		if f.file == "-" {
-			a.canAsk = false // standard input is spent
-		}
 		if err := a.confirm(ctx, "enqueue "+count(p.jobs, "job")); err != nil {
 			return err
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/fencepost-go/fencepost/admin"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
@@ -25,6 +26,13 @@ const (
 	exitFailure = 1
 	exitUsage   = 2
 )
+
+const migrateFirst = `the fencepost schema is missing or outdated in this database; run "fencepost migrate up"`
+
+func init() {
+	cobra.EnableCaseInsensitive = true
+	cobra.EnableCommandSorting = false
+}
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -72,7 +80,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 		return 0
 	}
 	a.complain(err)
-	if _, misused := errors.AsType[usageError](err); misused || !began {
+	if _, misused := errors.AsType[usageError](err); misused || !began || errors.Is(err, admin.ErrInvalid) {
 		fmt.Fprintf(a.stderr, "Run %q for usage.\n", cmd.CommandPath()+" --help")
 		return exitUsage
 	}
@@ -85,7 +93,7 @@ func (a *app) complain(err error) {
 	case errors.Is(err, context.Canceled):
 		text = "interrupted: " + text
 	case store.SchemaMissing(err):
-		text = `the fencepost schema is missing or outdated in this database; run "fencepost migrate up"`
+		text = migrateFirst
 	}
 	text = strings.ReplaceAll(strings.TrimPrefix(text, "fencepost: "), ": fencepost: ", ": ")
 	fmt.Fprintln(a.stderr, "fencepost:", safeLines(withoutPasswords(strings.TrimSpace(text)), "  "))
@@ -113,31 +121,40 @@ PGHOST, PGDATABASE and the other variables that psql reads.`,
 	flags.StringVar(&a.databaseURL, "database-url", "", "PostgreSQL connection `URL` (default $DATABASE_URL)")
 	flags.BoolVar(&a.json, "json", false, "print JSON instead of tables")
 	flags.BoolVarP(&a.yes, "yes", "y", false, "do not ask before a bulk or destructive action")
-	root.AddCommand(a.migrateCommand(), a.enqueueCommand())
+	root.AddCommand(a.statsCommand(), a.doctorCommand(), a.jobsCommand(), a.effectsCommand(), a.queuesCommand(),
+		a.schedulesCommand(), a.enqueueCommand(), a.migrateCommand(), a.dashboardCommand())
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		if cmd.HasSubCommands() {
+			requireSubcommand(cmd)
+		}
+	}
 	return root
 }
 
-// group returns a command that only holds others. Left to itself, cobra would
-// answer a misspelt subcommand with help and a zero exit status.
+// group returns a command that only holds others.
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: name, Short: short,
-		// The flags belong to the subcommand that was meant.
-		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
-	}
+	cmd := &cobra.Command{Use: name, Short: short}
 	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// requireSubcommand makes a misspelt subcommand an error. Left to itself, cobra
+// would print help and exit with status 0.
+func requireSubcommand(cmd *cobra.Command) {
+	cmd.Args = cobra.ArbitraryArgs
+	cmd.FParseErrWhitelist.UnknownFlags = true // they belong to the command that was meant
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		var names []string
-		for _, sub := range commands {
+		for _, sub := range cmd.Commands() {
 			names = append(names, sub.Name())
 		}
 		if len(args) == 0 {
-			return usagef("%s needs a command: %s", name, strings.Join(names, ", "))
+			return usagef("%s needs a command: %s", cmd.Name(), strings.Join(names, ", "))
 		}
-		return usagef("%s has no command %q; it has %s", name, args[0], strings.Join(names, ", "))
+		return usagef("%s has no command %q; it has %s", cmd.Name(), args[0], strings.Join(names, ", "))
 	}
-	return cmd
 }
 
 func version() string {

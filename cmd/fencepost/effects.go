@@ -1,0 +1,195 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/spf13/cobra"
+
+	"github.com/fencepost-go/fencepost/admin"
+)
+
+func (a *app) effectsCommand() *cobra.Command {
+	var name effectName
+	showCmd := &cobra.Command{
+		Use: "show SCOPE KEY", Short: "Show an effect: its result, and the attempt that wrote it",
+		Example: "  fencepost effects show invoice:42 charge",
+		RunE: a.withPool(func(ctx context.Context, pool *pgxpool.Pool, args []string) error {
+			effect, err := name.find(ctx, pool, args)
+			if err != nil {
+				return err
+			}
+			return show(a, effect, func(p *page) {
+				if effectFields(p, effect); effect.InDoubt {
+					howToResolve(p, effect)
+				}
+			})
+		}),
+	}
+	name.bind(showCmd)
+	return group("effects", "Search the ledger, and answer for calls in doubt", a.listEffectsCommand(), showCmd, a.resolveCommand())
+}
+
+// effectName names an effect by two arguments, or by the key that its provider saw.
+type effectName struct{ idempotencyKey string }
+
+func (n *effectName) bind(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&n.idempotencyKey, "idempotency-key", "", "name the call by this `key` instead of SCOPE and KEY")
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if n.idempotencyKey == "" {
+			return needs("SCOPE", "KEY")(cmd, args)
+		}
+		if len(args) > 0 {
+			return usagef("give either SCOPE and KEY or --idempotency-key, not both")
+		}
+		return nil
+	}
+}
+
+func (n *effectName) find(ctx context.Context, pool *pgxpool.Pool, args []string) (admin.Effect, error) {
+	if n.idempotencyKey != "" {
+		return admin.GetCall(ctx, pool, n.idempotencyKey)
+	}
+	return admin.GetEffect(ctx, pool, args[0], args[1])
+}
+
+// effectQuery is admin's filter, with a scope that must match in full.
+type effectQuery struct {
+	admin.EffectFilter
+	scope   string
+	inDoubt bool
+}
+
+func (a *app) listEffectsCommand() *cobra.Command {
+	var q effectQuery
+	var paging admin.Paging
+	cmd := &cobra.Command{
+		Use: "list", Short: "List the ledger's effects", Args: cobra.NoArgs,
+		Example: "  fencepost effects list --scope invoice:42\n  fencepost effects list --in-doubt",
+		PreRunE: refuseBlank("scope", "scope-prefix", "key", "state"),
+	}
+	cmd.RunE = a.withPool(func(ctx context.Context, pool *pgxpool.Pool, _ []string) error {
+		if cmd.Flags().Changed("job") && q.JobID < 1 {
+			return usagef("--job is %d; an id is a whole number from 1", q.JobID)
+		}
+		if err := q.tidy(); err != nil {
+			return err
+		}
+		effects, err := gather(paging, func(p admin.Paging) (admin.Page[admin.Effect], error) { return q.fetch(ctx, pool, p) })
+		if err != nil {
+			return err
+		}
+		return showList(a, effects, "No effect matches.", effectTable)
+	})
+	flags := cmd.Flags()
+	flags.StringVar(&q.scope, "scope", "", "only effects in exactly this `scope`")
+	flags.StringVar(&q.ScopePrefix, "scope-prefix", "", "only effects whose scope starts with this `text`")
+	flags.StringVar(&q.Key, "key", "", "only effects with this `key`")
+	flags.Int64Var(&q.JobID, "job", 0, "only effects that the job with this `id` wrote last, or waits for")
+	flags.StringVar(&q.State, "state", "", "only effects in this `state`: done, not_applied, calling, unknown")
+	flags.BoolVar(&q.inDoubt, "in-doubt", false, "only calls in doubt, oldest first")
+	suggest(cmd, "state", admin.EffectDone, admin.EffectNotApplied, admin.EffectCalling, admin.EffectUnknown)
+	pagingFlags(cmd, &paging)
+	return cmd
+}
+
+func (q *effectQuery) tidy() error {
+	q.State = strings.NewReplacer("-", "_", " ", "_").Replace(strings.ToLower(strings.TrimSpace(q.State)))
+	switch {
+	case q.scope != "" && q.ScopePrefix != "":
+		return usagef("give either --scope or --scope-prefix, not both")
+	case q.inDoubt && q.State != "":
+		return usagef("give either --state or --in-doubt, not both")
+	case q.State == "in_doubt": // as the table shows it
+		q.State, q.inDoubt = "", true
+	}
+	q.ScopePrefix += q.scope
+	return nil
+}
+
+func (q *effectQuery) fetch(ctx context.Context, pool *pgxpool.Pool, paging admin.Paging) (found admin.Page[admin.Effect], err error) {
+	if q.inDoubt && q.JobID == 0 && q.ScopePrefix == "" {
+		found, err = admin.ListInDoubt(ctx, pool, paging)
+	} else {
+		found, err = admin.ListEffects(ctx, pool, q.EffectFilter, paging)
+	}
+	// invoice:42 must not pass for invoice:4.
+	otherScope := func(e admin.Effect) bool { return q.scope != "" && e.Scope != q.scope }
+	sortedByScope := q.JobID == 0 && q.State != admin.EffectCalling && q.State != admin.EffectUnknown
+	if sortedByScope && slices.ContainsFunc(found.Items, otherScope) {
+		found.Next = ""
+	}
+	found.Items = slices.DeleteFunc(found.Items, func(e admin.Effect) bool {
+		return otherScope(e) || q.inDoubt && !e.InDoubt || q.Key != "" && e.Key != q.Key
+	})
+	return found, err
+}
+
+func effectState(e admin.Effect) string {
+	if e.InDoubt {
+		return "in_doubt"
+	}
+	return e.State
+}
+
+func effectTable(p *page, effects []admin.Effect) {
+	p.table("SCOPE,KEY,STATE,JOB,ATTEMPT,TOKEN,UPDATED,RESULT OR ERROR", rowsOf(effects, func(e admin.Effect) []string {
+		detail := safeJSON(string(e.Result))
+		if e.State != admin.EffectDone || e.ResultLost {
+			detail = e.LastError
+		} else if detail == "" && e.Method == "external" {
+			detail = "…"
+		}
+		return []string{e.Scope, e.Key, effectState(e), number(e.JobID), number(e.Attempt), number(e.FencingToken), moment(e.UpdatedAt), brief(detail)}
+	}))
+}
+
+func effectFields(p *page, e admin.Effect) {
+	state := effectState(e)
+	switch {
+	case e.ResultLost:
+		state += ": it happened, but its result could not be kept"
+	case e.InProgress:
+		state += ": a live worker is making the call now"
+	}
+	p.field("Scope", e.Scope)
+	p.field("Key", e.Key)
+	p.field("Method", e.Method)
+	p.field("State", state)
+	p.field("Result", safeJSON(string(e.Result)))
+	p.field("Written by", fmt.Sprintf("job %d, attempt %d, fencing token %d", e.JobID, e.Attempt, e.FencingToken))
+	p.field("Created", moment(e.CreatedAt))
+	p.field("Updated", moment(e.UpdatedAt))
+	p.field("Idempotency key", e.IdempotencyKey)
+	if e.Tries > 0 {
+		p.field("Tries", fmt.Sprintf("%d, the first at %s", e.Tries, moment(e.FirstTryAt)))
+	}
+	p.field("Last error", e.LastError)
+	p.field("Waiting jobs", joinIDs(e.ParkedJobs))
+	if len(e.Resolutions) > 0 {
+		p.heading("Answers")
+		p.table("TIME,ANSWER,ROLE,IDEMPOTENCY KEY,NOTE", rowsOf(e.Resolutions, func(r admin.Resolution) []string {
+			return []string{moment(r.At), string(r.Answer), r.Role, r.IdempotencyKey, r.Note}
+		}))
+	}
+}
+
+func howToResolve(p *page, e admin.Effect) {
+	command := "  fencepost effects resolve --idempotency-key " + shellWord(e.IdempotencyKey)
+	p.heading("Ask the provider what became of the call in doubt, then answer:")
+	p.line("%s --happened --result JSON", command)
+	if !e.ResultLost {
+		p.line("%s --did-not-happen", command)
+	}
+}
+
+func joinIDs(ids []int64) string {
+	words := make([]string, len(ids))
+	for i, id := range ids {
+		words[i] = number(id)
+	}
+	return strings.Join(words, ", ")
+}

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/spf13/cobra"
+
+	"github.com/fencepost-go/fencepost/admin"
+)
+
+type resolveFlags struct {
+	effectName
+	happened, didNotHappen   bool
+	result, resultFile, note string
+}
+
+func (a *app) resolveCommand() *cobra.Command {
+	var f resolveFlags
+	cmd := &cobra.Command{
+		Use: "resolve SCOPE KEY", Short: "Say whether a call in doubt happened, and resume its jobs",
+		Long: `Say whether a call in doubt happened, and resume the jobs that wait for it.
+
+After --happened, the handler gets the result that you give, and the call is never
+made again. After --did-not-happen, it is made again under a new idempotency key.
+Ask the provider first: neither answer can be taken back.`,
+		Example: `  fencepost effects resolve invoice:42 charge --happened --result '{"id": "ch_1"}'
+  fencepost effects resolve invoice:42 charge --did-not-happen --note "not in the provider's log"`,
+		RunE: a.withPool(func(ctx context.Context, pool *pgxpool.Pool, args []string) error {
+			return a.resolve(ctx, pool, &f, args)
+		}),
+	}
+	f.bind(cmd)
+	flags := cmd.Flags()
+	flags.BoolVar(&f.happened, "happened", false, "the call took effect")
+	flags.BoolVar(&f.didNotHappen, "did-not-happen", false, "the call had no effect")
+	flags.StringVar(&f.result, "result", "", "what the call would have returned, as `JSON`; null if the handler ignores it")
+	flags.StringVar(&f.resultFile, "result-file", "", "read the result from this `path`, or from standard input if it is -")
+	flags.StringVar(&f.note, "note", "", "who found out and how, for the ledger")
+	_ = cmd.MarkFlagFilename("result-file", "json") // the flag exists
+	return cmd
+}
+
+func (a *app) answer(ctx context.Context, f *resolveFlags) (admin.Answer, error) {
+	answer := admin.Answer{Outcome: admin.Happened, Result: []byte(f.result), Note: f.note}
+	switch {
+	case f.happened == f.didNotHappen:
+		return answer, usagef("give either --happened or --did-not-happen")
+	case f.didNotHappen && f.result+f.resultFile != "":
+		return answer, usagef("a call that did not happen has no result")
+	case f.didNotHappen:
+		answer.Outcome = admin.DidNotHappen
+		return answer, nil
+	case (f.result == "") == (f.resultFile == ""):
+		return answer, usagef("--happened needs either --result or --result-file; give --result null if the handler ignores the result")
+	case f.resultFile != "":
+		_, text, err := a.readInput(ctx, f.resultFile)
+		if err != nil {
+			return answer, err
+		}
+		answer.Result = trimmed(text)
+	}
+	if err := checkJSON(answer.Result); err != nil {
+		return answer, usagef(`the result: %w; a string needs its quotes, as in '"ch_1"'`, err)
+	}
+	return answer, nil
+}
+
+func (a *app) resolve(ctx context.Context, pool *pgxpool.Pool, f *resolveFlags, args []string) error {
+	answer, err := a.answer(ctx, f)
+	if err != nil {
+		return err
+	}
+	effect, err := f.find(ctx, pool, args)
+	if err != nil {
+		return err
+	}
+	if err := a.confirmAnswer(ctx, effect, answer); err != nil {
+		return err
+	}
+	// The call may be made again while the question waits.
+	answer.IfUpdatedAt = effect.UpdatedAt
+	var done admin.Resolved
+	if f.idempotencyKey != "" {
+		done, err = admin.ResolveByIdempotencyKey(ctx, pool, f.idempotencyKey, answer)
+	} else {
+		done, err = admin.Resolve(ctx, pool, effect.Scope, effect.Key, answer)
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(refusalsError(twinRefusals(done.Refused)), show(a, done, func(p *page) {
+		switch {
+		case !done.Changed:
+			p.line("The ledger already says so; nothing was changed.")
+		case len(done.Resumed) == 0:
+			p.line("Recorded. No job was resumed.")
+		default:
+			p.line("Recorded. Resumed %s: %s.", count(len(done.Resumed), "job"), joinIDs(done.Resumed))
+		}
+	}))
+}
+
+func (a *app) confirmAnswer(ctx context.Context, effect admin.Effect, answer admin.Answer) error {
+	if a.canAsk && !a.yes {
+		var p page
+		effectFields(&p, effect)
+		if _, err := io.WriteString(a.stderr, p.text.String()+"\n"); err != nil {
+			return err
+		}
+	}
+	what := "did not happen, so that it is made again"
+	if answer.Outcome == admin.Happened {
+		what = "happened, with the result " + brief(string(answer.Result))
+	}
+	return a.confirm(ctx, fmt.Sprintf("record that 1 call, key %q in scope %q, %s", effect.Key, effect.Scope, what))
+}
