@@ -19,6 +19,8 @@ const commitTimeout = 15 * time.Second
 type gated struct {
 	conn *pgxpool.Conn
 	tx   pgx.Tx
+	// ownName is the connection's application_name outside the transaction.
+	ownName string
 	// fresh is true if the transaction inserted the effect's row.
 	fresh bool
 	// broken is true if the connection was lost; it is known after close.
@@ -35,7 +37,7 @@ func (e *effect) open(ctx context.Context, idempotencyKey string) (*gated, store
 		if err != nil {
 			return nil, store.GetEffectRow{}, e.explain(ctx, e.wrap(err), false)
 		}
-		g := &gated{conn: conn}
+		g := &gated{conn: conn, ownName: applicationName(conn.Conn())}
 		row, err := e.take(ctx, g, idempotencyKey)
 		if err == nil {
 			return g, row, nil

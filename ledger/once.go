@@ -119,13 +119,13 @@ func (e *effect) once(ctx context.Context, fn txFunc) ([]byte, error) {
 
 // lend runs the user's function in g.
 func (e *effect) lend(ctx context.Context, g *gated, fn txFunc) (string, error) {
-	tx := lentTx{Tx: g.tx, returned: new(atomic.Bool)}
+	tx := lentTx{Tx: g.tx, returned: new(atomic.Bool), ownName: g.ownName, tagged: applicationName(g.conn.Conn()) != g.ownName}
 	defer tx.returned.Store(true)
 	starved := e.claim.Pool.Stat().CanceledAcquireCount()
 
 	result, err := fn(context.WithValue(ctx, insideKey{}, e), tx)
 
-	if conn := g.conn.Conn(); !conn.IsClosed() && conn.PgConn().TxStatus() == 'I' {
+	if !g.conn.Conn().IsClosed() && tx.ended() {
 		return "", retry.Permanent(e.wrap(errors.Join(errEnded, err)))
 	}
 	if store.Code(err) == store.CodeTampered {

@@ -21,13 +21,29 @@ type lentTx struct {
 	// returned is set when the function returns and the connection moves on.
 	returned  *atomic.Bool
 	savepoint bool
+	// tagged is true if the server reported the transaction's tag in place of ownName.
+	tagged  bool
+	ownName string
+}
+
+// applicationName costs no round trip: the server reports every change.
+func applicationName(conn *pgx.Conn) string {
+	return conn.PgConn().ParameterStatus("application_name")
+}
+
+// ended reports whether the gated transaction is over. After ROLLBACK AND CHAIN
+// the connection is still in a transaction, but its tag is gone. A failed
+// transaction loses the tag too, and runs nothing anyway.
+func (t lentTx) ended() bool {
+	status := t.Conn().PgConn().TxStatus()
+	return status == 'I' || status == 'T' && t.tagged && applicationName(t.Conn()) == t.ownName
 }
 
 func (t lentTx) usable() error {
 	if t.returned.Load() {
 		return pgx.ErrTxClosed
 	}
-	if t.Conn().PgConn().TxStatus() == 'I' {
+	if t.ended() {
 		return errEnded
 	}
 	return nil
@@ -41,7 +57,8 @@ func (t lentTx) Begin(ctx context.Context) (pgx.Tx, error) {
 	if err != nil {
 		return nil, err
 	}
-	return lentTx{Tx: inner, returned: t.returned, savepoint: true}, nil
+	t.Tx, t.savepoint = inner, true
+	return t, nil
 }
 
 func (t lentTx) Commit(ctx context.Context) error { return t.end(ctx, t.Tx.Commit) }

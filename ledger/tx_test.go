@@ -92,7 +92,7 @@ func TestSQLThatEndsTheTransactionCommitsNothing(t *testing.T) {
 	a := e.start()
 	for _, script := range [][]string{
 		{"COMMIT"}, {"ROLLBACK"}, {"BEGIN", "COMMIT"}, {"COMMIT AND CHAIN"}, {"ROLLBACK", "BEGIN"}, {"ROLLBACK; BEGIN"},
-		{"ROLLBACK AND CHAIN"}, {"SET CONSTRAINTS ALL IMMEDIATE"},
+		{"ROLLBACK AND CHAIN"}, {"RESET ALL; COMMIT"}, {"SET CONSTRAINTS ALL IMMEDIATE"},
 	} {
 		for _, careless := range []bool{true, false} {
 			err := ledger.Once(a.ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
@@ -115,6 +115,31 @@ func TestSQLThatEndsTheTransactionCommitsNothing(t *testing.T) {
 			e.wantState("k", "")
 		}
 	}
+}
+
+func TestTxRefusesToWorkInATransactionThatReplacedItsOwn(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	a := e.start()
+	for _, restart := range []string{"ROLLBACK; BEGIN", "ROLLBACK AND CHAIN"} {
+		refused(t, ledger.Once(a.ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
+			_, _ = tx.Exec(ctx, restart)
+			everyWrite(ctx, tx)
+			_, err := tx.Exec(ctx, "COMMIT")
+			return err
+		}), "ROLLBACK")
+		e.wantEntries()
+	}
+	// Here the application's name gives nothing away, and the seal must tell.
+	refused(t, ledger.Once(a.ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
+		_, _ = tx.Exec(ctx, "ROLLBACK; BEGIN; SET LOCAL application_name = 'mine'")
+		return write("unsealed")(ctx, tx)
+	}), "ROLLBACK")
+	ok(t, ledger.Once(a.ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
+		_, _ = tx.Exec(ctx, "SET LOCAL application_name = 'mine'")
+		return write("renamed")(ctx, tx)
+	}))
+	e.wantEntries("renamed")
 }
 
 func TestTxIsClosedOnceTheFunctionHasReturned(t *testing.T) {

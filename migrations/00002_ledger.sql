@@ -106,8 +106,8 @@ $$;
 CREATE FUNCTION fencepost.gate() RETURNS trigger
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
-    -- Not a ledger transaction: a dump is being restored.
-    IF coalesce(current_setting('fencepost.gate', true), '') = '' THEN
+    -- An operator's answer carries no lease.
+    IF NEW.lease_token IS NULL THEN
         RETURN NULL;
     END IF;
     -- An early COMMIT would record the effect as done with half of it written.
@@ -127,10 +127,11 @@ END
 $$;
 -- +goose StatementEnd
 
--- An operator's answer carries no lease.
+-- Restoring a dump arms no gate. That is decided as the row is written: by
+-- COMMIT, a handler's RESET ALL may have cleared the setting.
 CREATE CONSTRAINT TRIGGER gate AFTER INSERT OR UPDATE OF lease_token ON fencepost.side_effects
     DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
-    WHEN (NEW.lease_token IS NOT NULL)
+    WHEN (current_setting('fencepost.gate', true) <> '')
     EXECUTE FUNCTION fencepost.gate();
 
 UPDATE fencepost.schema_version SET version = 2;
