@@ -29,7 +29,7 @@ type cluster struct {
 	port     int
 	version  string
 
-	current *os.Process // initdb, then the latest postmaster
+	current *os.Process // initdb or pg_basebackup, then the latest postmaster
 	exited  chan struct{}
 }
 
@@ -43,16 +43,20 @@ func startCluster(ctx context.Context, opts Options, bin binaries) (*Server, err
 		c.remove()
 		return nil, err
 	}
+	return c.server(bin.origin), nil
+}
+
+func (c *cluster) server(origin string) *Server {
 	return &Server{
 		URL:     loopbackURL(c.port, c.password),
-		Source:  fmt.Sprintf("version %s, %s (temporary server on port %d)", c.version, bin.origin, c.port),
+		Source:  fmt.Sprintf("version %s, %s (temporary server on port %d)", c.version, origin, c.port),
 		BinDir:  c.bin,
 		process: c,
 		owner:   newOwner(),
-	}, nil
+	}
 }
 
-func (c *cluster) create(ctx context.Context, relocatable bool) (err error) {
+func (c *cluster) create(ctx context.Context, relocatable bool) error {
 	if relocatable && c.box.account != nil && !openToAll(c.bin) {
 		if err := c.copyPrograms(); err != nil {
 			return fmt.Errorf("copy the programs out of root's cache: %w", err)
@@ -61,6 +65,10 @@ func (c *cluster) create(ctx context.Context, relocatable bool) (err error) {
 	if err := c.initdb(ctx); err != nil {
 		return err
 	}
+	return c.firstUp(ctx)
+}
+
+func (c *cluster) firstUp(ctx context.Context) (err error) {
 	// Another process can take the port between our choosing it and the server binding it.
 	for range 5 {
 		if c.port, err = freePort(); err != nil {
@@ -98,6 +106,11 @@ func (c *cluster) initdb(ctx context.Context) error {
 	}
 	cmd := c.box.command(filepath.Join(c.bin, "initdb"), "--pgdata", c.path("data"), "--username=postgres",
 		"--auth=scram-sha-256", "--pwfile", c.path("password"), "--encoding=UTF8", "--locale=C", "--no-sync")
+	return c.run(ctx, cmd)
+}
+
+// run starts cmd and waits for it to succeed.
+func (c *cluster) run(ctx context.Context, cmd *exec.Cmd) error {
 	if err := c.spawn(cmd); err != nil {
 		return err
 	}
@@ -107,7 +120,7 @@ func (c *cluster) initdb(ctx context.Context) error {
 	case <-c.exited:
 	}
 	if !cmd.ProcessState.Success() {
-		return fmt.Errorf("initdb: %s: %s", cmd.ProcessState, c.logTail())
+		return fmt.Errorf("%s: %s: %s", filepath.Base(cmd.Path), cmd.ProcessState, c.logTail())
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -24,7 +25,7 @@ const dialTimeout = 30 * time.Second
 
 // Proxy forwards connections to one server. Its methods are safe for concurrent use.
 type Proxy struct {
-	target   *pgconn.Config
+	target   atomic.Pointer[pgconn.Config]
 	listener net.Listener
 	cancel   context.CancelFunc
 	wg       sync.WaitGroup
@@ -51,27 +52,40 @@ func Start(targetURL string) (*Proxy, error) {
 		return nil, fmt.Errorf("faultproxy: %w", err)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	p := &Proxy{target: target, listener: listener, cancel: cancel, links: map[*link]struct{}{}, executed: map[string]int{}}
+	p := &Proxy{listener: listener, cancel: cancel, links: map[*link]struct{}{}, executed: map[string]int{}}
+	p.target.Store(target)
 	p.changed = sync.NewCond(&p.mu)
 	p.wg.Go(func() { p.accept(ctx) })
 	return p, nil
 }
 
+// Retarget sends new connections to another server, as an address does after a failover. Open
+// connections stay where they are.
+func (p *Proxy) Retarget(targetURL string) error {
+	target, err := pgconn.ParseConfig(targetURL)
+	if err != nil {
+		return fmt.Errorf("faultproxy: %w", err)
+	}
+	p.target.Store(target)
+	return nil
+}
+
 // URL connects through the proxy, without TLS, as the target's user and to its database.
 func (p *Proxy) URL() string {
+	target := p.target.Load()
 	query := url.Values{"sslmode": {"disable"}}
-	for name, value := range p.target.RuntimeParams {
+	for name, value := range target.RuntimeParams {
 		query.Set(name, value)
 	}
 	u := url.URL{
 		Scheme:   "postgres",
-		User:     url.User(p.target.User),
+		User:     url.User(target.User),
 		Host:     p.listener.Addr().String(),
-		Path:     "/" + p.target.Database,
+		Path:     "/" + target.Database,
 		RawQuery: strings.ReplaceAll(query.Encode(), "+", "%20"), // to libpq a plus is not a space
 	}
-	if p.target.Password != "" {
-		u.User = url.UserPassword(p.target.User, p.target.Password)
+	if target.Password != "" {
+		u.User = url.UserPassword(target.User, target.Password)
 	}
 	return u.String()
 }
@@ -98,9 +112,10 @@ func (p *Proxy) accept(ctx context.Context) {
 func (p *Proxy) dial(ctx context.Context) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	first := &pgconn.FallbackConfig{Host: p.target.Host, Port: p.target.Port, TLSConfig: p.target.TLSConfig}
+	target := p.target.Load()
+	first := &pgconn.FallbackConfig{Host: target.Host, Port: target.Port, TLSConfig: target.TLSConfig}
 	var failures []error
-	for _, to := range append([]*pgconn.FallbackConfig{first}, p.target.Fallbacks...) {
+	for _, to := range append([]*pgconn.FallbackConfig{first}, target.Fallbacks...) {
 		network, address := pgconn.NetworkAddress(to.Host, to.Port)
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
 		if err == nil && to.TLSConfig != nil {
@@ -122,7 +137,7 @@ func (p *Proxy) startTLS(ctx context.Context, conn net.Conn, cfg *tls.Config) (_
 			_ = conn.Close()
 		}
 	}()
-	if p.target.SSLNegotiation != "direct" {
+	if p.target.Load().SSLNegotiation != "direct" {
 		request, _ := new(pgproto3.SSLRequest).Encode(nil) // a constant, which always encodes
 		if _, err := conn.Write(request); err != nil {
 			return nil, err

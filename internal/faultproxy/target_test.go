@@ -78,3 +78,19 @@ func TestTargetMayRequireTLS(t *testing.T) {
 		t.Errorf("inserted %d rows", got)
 	}
 }
+
+func TestRetargetMovesOnlyNewConnections(t *testing.T) {
+	t.Parallel()
+	first, _ := setup(t)
+	second := start(t, first.URL())
+	p := start(t, first.URL())
+	old := dial(t, p.URL())
+	if err := p.Retarget(second.URL()); err != nil {
+		t.Fatal(err)
+	}
+	testdb.Exec(t, old, "SELECT 'old'")
+	testdb.Exec(t, dial(t, p.URL()), "SELECT 'new'")
+	if old, fresh := second.Executed("'old'"), second.Executed("'new'"); old != 0 || fresh != 1 {
+		t.Errorf("the new target saw %d statements of the old connection and %d of the new; want 0 and 1", old, fresh)
+	}
+}
