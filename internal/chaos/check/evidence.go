@@ -1,0 +1,154 @@
+// Package check judges a chaos run from what it left behind: the application's tables, an audit
+// trail kept by triggers, the provider's log and the run's own notes. It imports nothing of
+// Fencepost, so that a mistake there cannot repeat itself here.
+package check
+
+import "time"
+
+// The kinds of job that have rules of their own.
+const (
+	Transfer = "transfer" // moves money
+	Charge   = "charge"   // calls a provider that honours idempotency keys
+	Mail     = "mail"     // calls one that does not, at most once
+	Refresh  = "refresh"  // is unique by its key
+	Export   = "export"   // has a rate and concurrency limits
+	Posting  = "posting"  // is ordered by its key
+	Tick     = "tick"     // is scheduled every second
+)
+
+// Evidence is all that is known of a run. Every time in it is from one machine's clock.
+type Evidence struct {
+	Rules Rules
+	Tables
+	Notes
+	// Sends is the provider's log.
+	Sends []Send
+	// Voided holds the keys of which the provider told an operator that nothing had happened.
+	Voided map[string]bool
+}
+
+// Rules are the figures that the run was held to.
+type Rules struct {
+	Accounts       int
+	OpeningBalance int64
+	// A dead worker's job must be taken within Grace of the end of its Lease, and be due again
+	// within Backoff of that.
+	Lease, Grace, Backoff time.Duration
+	// Beat is what one of a witness's beats counts for.
+	Beat time.Duration
+	// These are the limits of Export. Rate is in starts a second.
+	Concurrency, KeyConcurrency, Rate, Burst int
+}
+
+// Tables is what the database holds at the end.
+type Tables struct {
+	Balances    map[int32]int64
+	Orders      []Order
+	Jobs        []Job
+	Effects     []Effect
+	Transitions []Transition // oldest first
+	Intents     []Intent     // oldest first
+}
+
+// Order is a piece of work that the application asked for. Orders with one Ref want one effect.
+type Order struct {
+	Batch, Ref int64
+	Kind       string
+	Job        int64
+	// Duplicate is true if Job was there already, and held the unique Key.
+	Duplicate    bool
+	Key          string
+	Payer, Payee int32
+	Amount       int64
+	Committed    time.Time
+}
+
+// Job is a job's last state. Tick is its scheduled time in Unix seconds, or zero; the effect of
+// such a job has the Ref -Tick.
+type Job struct {
+	ID          int64
+	Kind, State string
+	Tick        int64
+}
+
+// Effect is a row that a handler wrote through the ledger.
+type Effect struct {
+	Ref, Job, Token int64
+	PID             int
+	Receipt         int64
+	Committed       time.Time
+}
+
+// Transition is a change of a job's state, by a statement that began at Asked and made it at At.
+type Transition struct {
+	Job, Token int64
+	Was, State string
+	Asked, At  time.Time
+	// PID is that of the lease's owner, and Expires the end of the lease that the job had.
+	PID            int
+	Expires, RunAt time.Time
+	// Event is what the change added to the job's history.
+	Event string
+	// Spent is true if the job has no attempt left.
+	Spent bool
+}
+
+// Intent is a committed intent to make a call. Was is the call's state before, if it had one.
+type Intent struct {
+	Job, Token int64
+	Key, Was   string
+	Committed  time.Time
+}
+
+// Send is a request that reached the provider.
+type Send struct {
+	Kind            string
+	Ref, Job, Token int64
+	PID             int
+	Key             string
+	InDoubt         bool
+	// Began is before the handler entered the ledger, and Arrived when the provider had the request.
+	Began, Arrived time.Time
+	// Receipt names the effect that the request had, or that its key had before; zero is none.
+	Receipt int64
+	// Refused is true if the provider answered that it had done nothing.
+	Refused bool
+}
+
+// Notes is what the run wrote down as it went.
+type Notes struct {
+	Batches []Batch
+	// Losses are the spans in which commits may be gone, because a standby that lacked them was promoted.
+	Losses []Span
+	Kills  []Kill
+	// Holds are the spans in which a dead or frozen worker's transaction was seen to stay open.
+	Holds []Span
+	// Beats holds, for each worker process, the times at which it had slept for Rules.Beat and then
+	// committed a write, while no fault was aimed at it.
+	Beats [][]time.Time
+	// Releases gives the release that each process ran, and Introduced the first to handle a kind.
+	Releases   map[int]int
+	Introduced map[string]int
+	// Struck counts each kind of fault that was planned by the times that it was seen to strike.
+	Struck map[string]int
+	// Calm is when the faults stopped.
+	Calm time.Time
+}
+
+// Span is a stretch of time.
+type Span struct{ From, To time.Time }
+
+// Batch is a transaction that enqueued jobs. If it was neither acknowledged nor rolled back, its
+// outcome is unknown.
+type Batch struct {
+	ID     int64
+	Orders int
+	Span
+	Acknowledged, RolledBack bool
+}
+
+// Kill is the death of a worker process.
+type Kill struct {
+	PID int
+	At  time.Time
+}
