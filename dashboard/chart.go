@@ -41,9 +41,10 @@ func (s *series) add(now, minute time.Time, n int64) {
 	}
 }
 
-func (s *series) chart(now time.Time, tone string) chart {
+// chart lays out the bars, on an axis that reaches at least as high as reach.
+func (s *series) chart(now time.Time, tone string, reach int64) chart {
 	c := chart{Tone: tone, Peak: slices.Max(s[:])}
-	c.Top = axisTop(c.Peak)
+	c.Top = axisTop(max(c.Peak, reach))
 	c.Half = c.Top / 2
 	for i, n := range s {
 		if n <= 0 {
@@ -65,7 +66,7 @@ func (s *series) chart(now time.Time, tone string) chart {
 func (c chart) Outline() string {
 	var path strings.Builder
 	for _, b := range c.Bars {
-		fmt.Fprintf(&path, "M%d %dh8V%dh-8z", b.X, min(b.Y, chartHeight-10), chartHeight)
+		fmt.Fprintf(&path, "M%d %dh8V%dh-8z", b.X, min(b.Y, chartHeight-6), chartHeight)
 	}
 	return path.String()
 }

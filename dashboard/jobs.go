@@ -21,7 +21,7 @@ func jobID(text string) (int64, error) {
 }
 
 func jobFilter(r *http.Request) admin.JobFilter {
-	return admin.JobFilter{State: strings.ToLower(typed(r, "state")), Kind: typed(r, "kind"), Queue: typed(r, "queue")}
+	return admin.JobFilter{State: strings.ToLower(typed(r, "state")), Kind: name(r, "kind"), Queue: name(r, "queue")}
 }
 
 func listRoute(f admin.JobFilter, pairs ...string) string {
@@ -43,11 +43,11 @@ type jobsView struct {
 	page
 	pager
 	Filter admin.JobFilter
-	Tabs   []tab
+	Tabs   []link
 	Jobs   []admin.Job
 }
 
-type tab struct {
+type link struct {
 	Label, Route string
 	Current      bool
 }
@@ -64,6 +64,12 @@ func (h *handler) dead(ctx context.Context, r *http.Request) (view, error) {
 
 func (h *handler) listJobs(ctx context.Context, r *http.Request, filter admin.JobFilter) (view, error) {
 	found, err := admin.ListJobs(ctx, h.pool, filter, paging(r))
+	tidy := admin.JobFilter{State: filter.State, Kind: typed(r, "kind"), Queue: typed(r, "queue")}
+	if err == nil && len(found.Items) == 0 && tidy != filter {
+		if other, err := admin.ListJobs(ctx, h.pool, tidy, paging(r)); err == nil && len(other.Items) > 0 {
+			filter, found = tidy, other
+		}
+	}
 	v := &jobsView{
 		page: page{template: "jobs", Section: "jobs", Title: "Jobs"}, Filter: filter, Jobs: found.Items,
 		pager: newPager(r, found.Next, func(pairs ...string) string { return listRoute(filter, pairs...) }),
@@ -74,7 +80,7 @@ func (h *handler) listJobs(ctx context.Context, r *http.Request, filter admin.Jo
 	for _, label := range []string{"All", "Queued", "Running", "Completed", "Dead", "Cancelled"} {
 		to := filter
 		to.State = strings.ToLower(strings.TrimPrefix(label, "All"))
-		v.Tabs = append(v.Tabs, tab{label, listRoute(to), to == filter})
+		v.Tabs = append(v.Tabs, link{label, listRoute(to), to == filter})
 	}
 	return v, v.keepInput(err)
 }

@@ -2,8 +2,8 @@ package dashboard
 
 import (
 	"context"
-	"errors"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/fencepost-go/fencepost/admin"
@@ -30,11 +30,6 @@ func entryRoute(scope, key string, pairs ...string) string {
 	return withQuery("/ledger/entry", append([]string{"scope", scope, "key", key}, pairs...)...)
 }
 
-// typed returns a search field without the spaces that come along with a paste.
-func typed(r *http.Request, name string) string {
-	return strings.TrimFunc(r.URL.Query().Get(name), stray)
-}
-
 // A pager links to the neighbours of a page in a list.
 type pager struct{ First, Next string }
 
@@ -55,19 +50,31 @@ type effectsView struct {
 	pager
 	Filter  admin.EffectFilter
 	Effects []admin.Effect
+	// Similar holds the scopes that end in what was typed, if none starts with it.
+	Similar []string
+}
+
+// Inexact reports that the search found only longer scopes: invoice:42's charge
+// must not be read as invoice:4's.
+func (v *effectsView) Inexact() bool {
+	return v.First == "" && v.Filter.ScopePrefix != "" && !strings.HasSuffix(v.Filter.ScopePrefix, ":") && len(v.Effects) > 0 &&
+		!slices.ContainsFunc(v.Effects, func(e admin.Effect) bool { return e.Scope == v.Filter.ScopePrefix })
 }
 
 func (h *handler) ledger(ctx context.Context, r *http.Request) (view, error) {
-	filter := admin.EffectFilter{ScopePrefix: typed(r, "scope"), Key: typed(r, "key"), State: strings.ToLower(typed(r, "state"))}
+	query := r.URL.Query()
+	// Keys are stored as given, so spaces are dropped only if nothing has them.
+	filter := admin.EffectFilter{ScopePrefix: query.Get("scope"), Key: query.Get("key"), State: strings.ToLower(typed(r, "state"))}
 	found, err := admin.ListEffects(ctx, h.pool, filter, paging(r))
-	// Keys are stored as given, so the spaces may be part of one.
-	exact := admin.EffectFilter{ScopePrefix: r.URL.Query().Get("scope"), Key: r.URL.Query().Get("key"), State: filter.State}
-	if err == nil && len(found.Items) == 0 && exact != filter {
-		if other, err := admin.ListEffects(ctx, h.pool, exact, paging(r)); err == nil && len(other.Items) > 0 {
-			filter, found = exact, other
-		}
+	tidy := admin.EffectFilter{ScopePrefix: typed(r, "scope"), Key: typed(r, "key"), State: filter.State}
+	if err == nil && len(found.Items) == 0 && tidy != filter {
+		filter = tidy
+		found, err = admin.ListEffects(ctx, h.pool, filter, paging(r))
 	}
 	v := &effectsView{page: page{template: "ledger", Section: "ledger", Title: "Ledger"}, Filter: filter, Effects: found.Items}
+	if err == nil && len(found.Items) == 0 && filter.ScopePrefix != "" {
+		v.Similar, err = admin.FindScopes(ctx, h.pool, filter.ScopePrefix)
+	}
 	v.pager = newPager(r, found.Next, func(pairs ...string) string {
 		return withQuery("/ledger", append(pairs, "scope", filter.ScopePrefix, "key", filter.Key, "state", filter.State)...)
 	})
@@ -95,20 +102,4 @@ func (h *handler) loadEffect(ctx context.Context, r *http.Request) (admin.Effect
 func (h *handler) entry(ctx context.Context, r *http.Request) (view, error) {
 	e, err := h.loadEffect(ctx, r)
 	return &entryView{page{template: "entry", Section: "ledger", Title: e.Scope + " · " + e.Key, Live: true}, e}, err
-}
-
-// search goes to the job with that ID, the call with that idempotency key, or
-// else the scopes that start so.
-func (h *handler) search(ctx context.Context, r *http.Request) (view, error) {
-	text := typed(r, "q")
-	if id, err := jobID(text); err == nil {
-		if _, err := admin.GetJob(ctx, h.pool, id); !errors.Is(err, admin.ErrNotFound) {
-			return &page{redirect: jobRoute(id)}, err
-		}
-	}
-	call, err := admin.GetCall(ctx, h.pool, text)
-	if _, refused := asRefusal(err); !refused {
-		return &page{redirect: entryRoute(call.Scope, call.Key)}, err
-	}
-	return &page{redirect: withQuery("/ledger", "scope", text)}, nil
 }

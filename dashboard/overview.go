@@ -46,20 +46,25 @@ func (h *handler) overview(ctx context.Context, _ *http.Request) (view, error) {
 		Workers: stats.Workers, unserved: stats.Unserved,
 	}
 	var allCompleted, allFailed series
-	for _, q := range stats.Queues {
-		var completed, failed series
+	failures := make([]series, len(stats.Queues))
+	for i, q := range stats.Queues {
+		var completed series
 		for _, m := range activity[q.Name] {
 			completed.add(stats.At, m.At, m.Completed)
 			allCompleted.add(stats.At, m.At, m.Completed)
-			failed.add(stats.At, m.At, m.Failed)
+			failures[i].add(stats.At, m.At, m.Failed)
 			allFailed.add(stats.At, m.At, m.Failed)
 		}
-		v.Queues = append(v.Queues, queueRow{q, v.status(q), completed.chart(stats.At, "completed"), failed.chart(stats.At, "failed")})
+		v.Queues = append(v.Queues, queueRow{Queue: q, Status: v.status(q), Completed: completed.chart(stats.At, "completed", 0)})
 		t := &v.Total
 		t.Due, t.Scheduled, t.Running, t.Dead = t.Due.Add(q.Due), t.Scheduled.Add(q.Scheduled), t.Running.Add(q.Running), t.Dead.Add(q.Dead)
 		t.OldestWait = max(t.OldestWait, q.OldestWait)
 	}
-	v.Completed, v.Failed = allCompleted.chart(stats.At, "completed"), allFailed.chart(stats.At, "failed")
+	v.Completed, v.Failed = allCompleted.chart(stats.At, "completed", 0), allFailed.chart(stats.At, "failed", 0)
+	// Failures share one scale, so that the queue behind a spike stands out.
+	for i := range failures {
+		v.Queues[i].Failed = failures[i].chart(stats.At, "failed", v.Failed.Peak)
+	}
 	return v, err
 }
 
@@ -104,7 +109,7 @@ func (v *overviewView) Findings() []finding {
 	}
 	if v.Total.Dead.N > 0 {
 		all = append(all, finding{"bad", amount(v.Total.Dead, "job is", "jobs are") + " dead.",
-			"Dead jobs run again only when someone retries them.", "See dead jobs", "/dead"})
+			"Dead jobs run again only when someone retries them.", "See jobs", "/dead"})
 	}
 	return all
 }

@@ -14,17 +14,17 @@ import (
 const longestPause = 365 * 24 * time.Hour
 
 func (h *handler) askAboutQueue(ctx context.Context, r *http.Request, verb string) (*question, error) {
-	name := typed(r, "queue")
-	if err := input.Label("The queue", name); err != nil {
+	target := name(r, "queue")
+	if err := input.Label("The queue", target); err != nil {
 		return nil, refuse(http.StatusBadRequest, "%v.", err)
 	}
 	stats, err := admin.Stats(ctx, h.pool)
 	var queue admin.Queue
-	if i := slices.IndexFunc(stats.Queues, func(q admin.Queue) bool { return q.Name == name }); i >= 0 {
+	if i := slices.IndexFunc(stats.Queues, func(q admin.Queue) bool { return q.Name == target }); i >= 0 {
 		queue = stats.Queues[i]
 	}
 	return &question{
-		page: ask("overview", fmt.Sprintf("%s the queue “%s”?", verb, name)), Button: verb + " the queue", Back: "/",
+		page: ask("overview", fmt.Sprintf("%s the queue “%s”?", verb, target)), Button: verb + " the queue", Back: "/",
 		Facts: []fact{{"Waiting", amount(queue.Due, "job", "jobs")}, {"Running", amount(queue.Running, "job", "jobs")}},
 	}, err
 }
@@ -59,10 +59,10 @@ func (h *handler) pause(ctx context.Context, r *http.Request) (string, error) {
 		}
 		until = now.Add(length)
 	}
-	return "/?done=paused", admin.Pause(ctx, h.pool, typed(r, "queue"), until)
+	return "/?done=paused", admin.Pause(ctx, h.pool, name(r, "queue"), until)
 }
 
 func (h *handler) resume(ctx context.Context, r *http.Request) (string, error) {
-	_, err := admin.Resume(ctx, h.pool, typed(r, "queue"))
+	_, err := admin.Resume(ctx, h.pool, name(r, "queue"))
 	return "/?done=resumed", err
 }

@@ -84,7 +84,7 @@ func TestChartsFitTheirFrameAndDropNothing(t *testing.T) {
 				want += n
 			}
 		}
-		c := s.chart(now, "completed")
+		c := s.chart(now, "completed", 0)
 		for _, b := range c.Bars {
 			drawn += b.Count
 			if b.Y < 0 || b.Height < 1 || b.Y+b.Height != chartHeight || b.Partial != (b.Minute == "12:00") {
