@@ -84,3 +84,12 @@ func TestReadsDoBoundedWork(t *testing.T) {
 		}
 	}
 }
+
+func TestStatsEstimatePastTheLanesThatTheyCount(t *testing.T) {
+	t.Parallel()
+	pool := testdb.New(t)
+	testdb.Exec(t, pool, `INSERT INTO fencepost.jobs (kind, priority) SELECT 'task', p FROM generate_series(-1000, 1000) p;
+		INSERT INTO fencepost.jobs (kind, queue) VALUES ('unseen', 'mail')`)
+	stats := try(admin.Stats(t.Context(), pool)).must(t)
+	equal(t, "due", fmt.Sprint(stats.Queues[0].Due, stats.Queues[1].Due, len(stats.Unserved)), "~2001 ~1 2")
+}

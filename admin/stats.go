@@ -89,7 +89,7 @@ const (
 	// mostLanes bounds the combinations of kind, queue and priority that are counted.
 	mostLanes = 1000
 	// samplePages is how many pages of the table an estimate rests on.
-	samplePages = 500
+	samplePages = 400
 )
 
 // A cell is the jobs of one kind and queue that are due, scheduled, running or dead.
@@ -118,7 +118,7 @@ type census struct {
 // takeCensus counts up to a budget, and fills in from a sample where that ran out.
 func takeCensus(ctx context.Context, q *store.Queries) (census, error) {
 	c := census{map[cell]tally{}, map[cell]bool{}}
-	queued, err := q.AdminCensusQueued(ctx, store.AdminCensusQueuedParams{MostLanes: mostLanes, Budget: 2 * budget})
+	queued, err := q.AdminCensusQueued(ctx, store.AdminCensusQueuedParams{MostLanes: mostLanes, Budget: budget})
 	if err != nil {
 		return c, err
 	}
