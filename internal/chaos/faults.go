@@ -171,8 +171,12 @@ func reset(ctx context.Context, s *strike) error {
 }
 
 func blackhole(ctx context.Context, s *strike) error {
+	if _, err := s.host.hold(ctx, inTransaction); err != nil {
+		return err
+	}
 	defer s.host.proxy.Reset()
 	silenced := s.host.proxy.Blackhole()
+	s.host.order(carryOn)
 	sleep(ctx, s.between(lease/2, lease*3/2))
 	return seen(silenced > 0)
 }
