@@ -161,7 +161,7 @@ func TestLockedRowIsNotALostLease(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
 	locked, other := s.enqueue(), s.enqueue()
-	s.start(worker.Config{Lease: shortLease * 2}, s.puppet)
+	s.start(worker.Config{Lease: 2 * keptLease}, s.puppet)
 	attempts := []*attempt{s.next(), s.next()}
 	const expiry = `SELECT lease_expires_at FROM fencepost.jobs WHERE id = $1`
 	tx := s.begin()

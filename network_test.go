@@ -58,7 +58,7 @@ func TestLongSilenceCancelsTheHandler(t *testing.T) {
 
 func TestShortSilenceCancelsNothing(t *testing.T) {
 	t.Parallel()
-	const lease = 2 * shortLease
+	const lease = 2 * keptLease
 	s := newScene(t)
 	id := s.enqueue()
 	pool, network := s.proxied()

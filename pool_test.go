@@ -19,13 +19,13 @@ func TestPoolOfFourServesTwentyHandlers(t *testing.T) {
 	s.enqueueMany(20)
 	threeLeases, passed := context.WithCancel(t.Context())
 	defer passed()
-	s.startOn(s.pool(testdb.MaxConns(4)), worker.Config{Concurrency: 20, Lease: shortLease}, func(ctx context.Context, job intJob) error {
+	s.startOn(s.pool(testdb.MaxConns(4)), worker.Config{Concurrency: 20, Lease: keptLease}, func(ctx context.Context, job intJob) error {
 		return ledger.Once(ctx, "charge", func(ctx context.Context, tx pgx.Tx) error {
 			<-threeLeases.Done()
 			return insertCharge(job)(ctx, tx)
 		})
 	})
-	s.await(`SELECT count(started_at) = 20 AND now() > max(started_at) + 3 * $1::interval FROM fencepost.jobs`, shortLease)
+	s.await(`SELECT count(started_at) = 20 AND now() > max(started_at) + 3 * $1::interval FROM fencepost.jobs`, keptLease)
 	passed()
 
 	s.await(`SELECT bool_and(state = 'completed') FROM fencepost.jobs`)

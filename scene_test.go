@@ -19,9 +19,13 @@ import (
 	"github.com/fencepost-go/fencepost/worker"
 )
 
-// shortLease is for tests that need time to pass. The others hold leases of an
-// hour, and end them by changing data.
-const shortLease = 3 * time.Second
+// Most tests hold leases of an hour, and end them by changing data. These are for
+// the ones that need time to pass.
+const (
+	shortLease = 3 * time.Second
+	// keptLease must not be lost, even where a loaded machine takes seconds to dial.
+	keptLease = 6 * time.Second
+)
 
 // deaf is a worker that will not notice the loss of its job, so that only the
 // database can stop it, and that has no slot to take the job again.
