@@ -105,13 +105,14 @@ func (d *dispatcher) step() bool {
 		d.ended, d.locked = append(d.ended, d.locked...), nil
 	}
 	d.tendAside(now)
-	woken := d.inbox.woken.Swap(false)
-	if woken {
-		d.hungry, d.lookGap = true, firstLook
+	lookAt := d.lookAt
+	if d.inbox.woken.Swap(false) {
+		// The new job goes before a look, unless a stream of them has put it off already.
+		d.hungry, d.lookGap, lookAt = true, firstLook, lookAt.Add(linger)
 		d.plan.wakeLimited()
 	}
 	switch {
-	case d.canClaim() && !woken && !now.Before(d.lookAt):
+	case d.canClaim() && !now.Before(lookAt):
 		d.look(now)
 	case d.needsRound() && !now.Before(d.roundAt()):
 		d.gather()
