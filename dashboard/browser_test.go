@@ -108,6 +108,7 @@ func hostileText(b *tab) {
 const fits = "document.documentElement.scrollWidth <= document.documentElement.clientWidth"
 
 func layout(b *tab) {
+	b.exec("UPDATE fencepost.activity SET completed = completed * 9999, failed = failed * 9999")
 	screens := []struct {
 		width        int
 		scheme, page string
