@@ -8,7 +8,7 @@ import (
 
 const day = 24 * time.Hour
 
-// Forever, as a [Retention] period, turns that pruning off.
+// Forever is the [Retention] period that turns that pruning off.
 const Forever time.Duration = 1<<63 - 1
 
 // Retention says how long finished work is kept. Every worker prunes the whole
