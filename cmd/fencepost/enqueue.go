@@ -47,7 +47,8 @@ The queue and the number of attempts default to what the kind's workers declared
 		Example: `  fencepost enqueue charge '{"invoice": 42}'
   fencepost enqueue charge --file invoices.jsonl
   cat jobs.jsonl | fencepost enqueue --file - --yes`,
-		Args: cobra.MaximumNArgs(2),
+		Args:    cobra.MaximumNArgs(2),
+		PreRunE: refuseBlank("file", "queue"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := f.finish(cmd, args); err != nil {
 				return err
@@ -59,7 +60,7 @@ The queue and the number of attempts default to what the kind's workers declared
 	flags.StringVarP(&f.file, "file", "f", "", "read JSON Lines from this `path`, or from standard input if it is -")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check the jobs and store nothing")
 	flags.StringVar(&f.Queue, "queue", "", "put the job in this `queue` instead of its kind's")
-	flags.IntVar(&f.Priority, "priority", 0, "from -1000 to 1000; the highest runs first")
+	flags.IntVar((*int)(&f.Priority), "priority", 0, "from -1000 to 1000; the highest runs first")
 	flags.Var(&f.RunAt, "run-at", "start no sooner than this time, such as 2030-01-31T09:00:00Z")
 	flags.Var(&f.Delay, "delay", "start no sooner than this long from now, such as 15m")
 	flags.IntVar(&f.maxAttempts, "max-attempts", 0, "how often the job may run")
@@ -75,8 +76,6 @@ The queue and the number of attempts default to what the kind's workers declared
 // finish completes the request from the arguments and the flags that need parsing.
 func (f *enqueueFlags) finish(cmd *cobra.Command, args []string) error {
 	switch {
-	case cmd.Flags().Changed("file") && f.file == "":
-		return usagef("--file is empty; give a path, or - for standard input")
 	case len(args) == 0 && f.file == "":
 		return usagef("enqueue needs a KIND, or --file")
 	case len(args) > 0 && strings.TrimSpace(args[0]) == "":
@@ -93,7 +92,7 @@ func (f *enqueueFlags) finish(cmd *cobra.Command, args []string) error {
 		f.Kind = strings.TrimSpace(args[0])
 	}
 	if cmd.Flags().Changed("max-attempts") {
-		f.MaxAttempts = &f.maxAttempts
+		f.MaxAttempts = new(whole(f.maxAttempts))
 	}
 	if cmd.Flags().Changed("unique-key") {
 		f.UniqueKey = new(key(f.uniqueKey))

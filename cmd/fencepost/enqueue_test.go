@@ -68,8 +68,8 @@ func TestEnqueueHonoursWhatWorkersDeclared(t *testing.T) {
 func TestALinesOptionsOverrideTheFlagsForThatLineAlone(t *testing.T) {
 	t.Parallel()
 	c := newCLI(t)
-	got := decoded[enqueueResult](c.piping(`{"kind": "a", "max_attempts": 9, "unique_key": 9007199254740993, "metadata": {"y": "2"}}
-		{"Kind": "b"}
+	got := decoded[enqueueResult](c.piping(`{"kind": "a", "max_attempts": 9.0, "unique_key": 9007199254740993, "metadata": {"y": "2"}}
+		{"Kind": " b ", "max_attempts": "5", "priority": null}
 		{"kind": "a"}
 		{"kind": "b"}`), "enqueue", "-f", "-", "-y", "--max-attempts", "5", "--unique-key", "k", "--metadata", "x=1")
 	if fmt.Sprint(got) != "{3 1 [{1 false} {3 false} {2 false} {3 true}]}" {
@@ -119,7 +119,7 @@ func TestABadLineIsNamedAndNothingIsEnqueued(t *testing.T) {
 		`[1]`:                              "a job is an object",
 		`{"args": 1}`:                      `the job has no "kind"`,
 		`{"kind": "k", "prio": 1}`:         `a job has no field "prio"`,
-		`{"kind": "k", "priority": "1"}`:   "priority cannot be a JSON string",
+		`{"kind": "k", "priority": 1.5}`:   "priority and max_attempts are small whole numbers, which 1.5 is not",
 		`{"kind": "k", "priority": 1001}`:  "priority is 1001",
 		`{"kind": "k", "max_attempts": 0}`: "MaxAttempts is 0",
 		`{"kind": "k", "delay": 5}`:        "delay cannot be a JSON number",

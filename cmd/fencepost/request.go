@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
+	"strconv"
 	"strings"
 	"time"
 
@@ -24,10 +26,10 @@ type request struct {
 	Kind        string            `json:"kind"`
 	Args        json.RawMessage   `json:"args"`
 	Queue       string            `json:"queue"`
-	Priority    int               `json:"priority"`
+	Priority    whole             `json:"priority"`
 	RunAt       instant           `json:"run_at"`
 	Delay       duration          `json:"delay"`
-	MaxAttempts *int              `json:"max_attempts"`
+	MaxAttempts *whole            `json:"max_attempts"`
 	Metadata    map[string]string `json:"metadata"`
 	UniqueKey   *key              `json:"unique_key"`
 	UniqueFor   duration          `json:"unique_for"`
@@ -36,6 +38,22 @@ type request struct {
 }
 
 const requestFields = "kind, args, queue, priority, run_at, delay, max_attempts, metadata, unique_key, unique_for, debounce and limit_key"
+
+// whole is a small integer in JSON. Exports from spreadsheets and data frames
+// write 3 as 3.0 or "3".
+type whole int
+
+func (w *whole) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return nil
+	}
+	n, err := strconv.ParseFloat(strings.Trim(string(data), `" `), 64)
+	if err != nil || n != math.Trunc(n) || math.Abs(n) > math.MaxInt32 {
+		return fmt.Errorf("priority and max_attempts are small whole numbers, which %.40s is not", data)
+	}
+	*w = whole(n)
+	return nil
+}
 
 // key is a unique or limit key. In JSON it is a string, or a number as it was written.
 type key string
@@ -74,6 +92,7 @@ func (r request) with(line []byte) (request, error) {
 	if field, unknown := strings.CutPrefix(fmt.Sprint(err), "json: unknown field "); unknown {
 		return r, fmt.Errorf("a job has no field %.60s, only %s; if the lines are args, name the kind on the command line", field, requestFields)
 	}
+	r.Kind, r.Queue = strings.TrimSpace(r.Kind), strings.TrimSpace(r.Queue)
 	if err == nil && r.Kind == "" {
 		err = errors.New(`the job has no "kind"`)
 	}
@@ -89,12 +108,12 @@ func (r request) options() ([]worker.Option, error) {
 	}
 	runAt, uniqueFor := time.Time(r.RunAt), time.Duration(r.UniqueFor)
 	add(r.Queue != "", worker.InQueue(r.Queue))
-	add(r.Priority != 0, worker.Priority(r.Priority))
+	add(r.Priority != 0, worker.Priority(int(r.Priority)))
 	add(!runAt.IsZero(), worker.RunAt(runAt))
 	add(r.Delay != 0, worker.Delay(time.Duration(r.Delay)))
 	add(len(r.Metadata) > 0, worker.Metadata(r.Metadata))
 	if r.MaxAttempts != nil {
-		opts = append(opts, worker.MaxAttempts(*r.MaxAttempts))
+		opts = append(opts, worker.MaxAttempts(int(*r.MaxAttempts)))
 	}
 	switch {
 	case !runAt.IsZero() && r.Delay != 0:
