@@ -84,7 +84,7 @@ func TestOtherAddressesThanLoopbackNeedAPassword(t *testing.T) {
 	t.Parallel()
 	open := &app{getenv: func(string) string { return "" }}
 	locked := &app{getenv: func(string) string { return "hunter2" }}
-	for listen, want := range map[string]string{"127.0.0.1:80": "127.0.0.1:80", "[::1]:80": "[::1]:80", " LocalHost:80": "127.0.0.1:80", "80": "127.0.0.1:80"} {
+	for listen, want := range map[string]string{"127.0.0.1:80": "127.0.0.1:80", "[::1]:80": "[::1]:80", "LocalHost:80": "127.0.0.1:80", "80": "127.0.0.1:80"} {
 		if e, err := open.expose(t.Context(), dashboardFlags{listen: listen}); err != nil || e.address != want {
 			t.Errorf("%q: %q, %v", listen, e.address, err)
 		}

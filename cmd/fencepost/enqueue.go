@@ -192,14 +192,15 @@ func (a *app) store(ctx context.Context, pool *pgxpool.Pool, p *plan) (enqueueRe
 	progress := progress{app: a, total: p.jobs}
 	defer progress.clear()
 	for _, b := range p.batches {
-		for from, to := 0, 0; from < len(b.items); from = to {
-			to = b.chunkEnd(from)
+		for from := 0; from < len(b.items); {
+			to := b.chunkEnd(from)
 			stored, err := b.kind.EnqueueEach(ctx, tx, b.items[from:to])
 			if err != nil {
 				return result, fmt.Errorf("%w; nothing was enqueued", err)
 			}
 			result.add(b.places[from:to], stored)
 			progress.advance(len(stored))
+			from = to
 		}
 	}
 	// An interrupt during COMMIT would only hide its outcome.
