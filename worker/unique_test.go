@@ -236,7 +236,8 @@ func TestPruneReapRenewCancelAndBulkEnqueuesDoNotDeadlock(t *testing.T) {
 		all.Go(func() {
 			for n := 0; n < 40 || ran.Load() < 300 || len(logs.Find("lease_reaped")) == 0; n++ {
 				if err := uniqueChurn(ctx, pool, i%2 == 0); err != nil {
-					t.Error(err)
+					pgErr, _ := errors.AsType[*pgconn.PgError](err)
+					t.Errorf("%v\n%#v", err, pgErr)
 					return
 				}
 			}
