@@ -12,6 +12,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -30,6 +32,7 @@ type options struct {
 	jobs, faults int
 	limit        time.Duration
 	verbose      bool
+	kinds        []fault
 }
 
 // rate is how many jobs a second spread the jobs over the faults. The floor gives every fault
@@ -44,10 +47,16 @@ func parseOptions() (o options, err error) {
 	flag.IntVar(&o.faults, "faults", len(catalogue), "strike this many faults; the default is one of each kind")
 	flag.DurationVar(&o.limit, "timeout", 0, "fail after this long (default 3m, plus 10s a fault and 10ms a job)")
 	flag.BoolVar(&o.verbose, "v", false, "print each fault")
+	only := flag.String("only", "", "use only the kinds of fault whose name contains this")
 	flag.Parse()
+	o.kinds = slices.DeleteFunc(slices.Clone(catalogue), func(f fault) bool {
+		return !strings.Contains(strings.ToLower(f.name), strings.ToLower(strings.TrimSpace(*only)))
+	})
 	switch {
 	case flag.NArg() > 0:
 		return o, fmt.Errorf("unexpected argument %q", flag.Arg(0))
+	case len(o.kinds) == 0:
+		return o, fmt.Errorf("-only is %q, which is in the name of no fault", *only)
 	case o.jobs < 1 || o.jobs > maxJobs:
 		return o, fmt.Errorf("-jobs is %d; it must be from 1 to %d", o.jobs, maxJobs)
 	case o.faults < 1 || o.faults > maxFaults:

@@ -56,10 +56,10 @@ func (s *strike) between(least, most time.Duration) time.Duration {
 	return least + time.Duration(s.rng.Int64N(int64(most-least)))
 }
 
-// plan deals n faults from the catalogue, shuffled anew for each round.
-func plan(rng *rand.Rand, n int) (faults []fault) {
+// plan deals n faults of these kinds, shuffled anew for each round.
+func plan(rng *rand.Rand, kinds []fault, n int) (faults []fault) {
 	for round := 0; len(faults) < n; round++ {
-		deck := slices.DeleteFunc(slices.Clone(catalogue), func(f fault) bool { return f.target == serverCopy && round%copyEvery != 0 })
+		deck := slices.DeleteFunc(slices.Clone(kinds), func(f fault) bool { return f.target == serverCopy && round%copyEvery != 0 })
 		rng.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 		faults = append(faults, deck...)
 	}
@@ -73,7 +73,7 @@ func (r *run) injectFaults(ctx context.Context) {
 	defer running.Wait()
 	rng := r.random(streamPlan)
 	workerFaults := make(chan struct{}, 2)
-	for i, f := range plan(rng, r.faults) {
+	for i, f := range plan(rng, r.kinds, r.faults) {
 		s := &strike{run: r, fault: f, host: r.hosts[rng.IntN(fleetSize)], rng: r.random(rng.Uint64())}
 		r.note(func(n *check.Notes) { n.Struck[f.name] += 0 })
 		due := int64(i) * int64(r.jobs) / int64(r.faults)

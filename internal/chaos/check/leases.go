@@ -1,6 +1,7 @@
 package check
 
 import (
+	"fmt"
 	"slices"
 	"time"
 )
@@ -55,6 +56,18 @@ func (c *checker) owned(what string, id claim, committed time.Time) *lease {
 			what, id.job, clock(committed), id.token, clock(l.ended))
 	}
 	return l
+}
+
+// lastLease describes a job's last lease, for a message.
+func (c *checker) lastLease(job int64) (text string) {
+	for token := int64(1); c.leases[claim{job, token}] != nil; token++ {
+		l := c.leases[claim{job, token}]
+		text = fmt.Sprintf("; token %d had it from %s to %s", token, clock(l.began), clock(l.ended))
+		if c.mayBeLost(Span{l.began, l.ended}) {
+			text += ", across an asynchronous failover"
+		}
+	}
+	return text
 }
 
 // workingTime is how much of s the fleet was able to use: the beats of the worker that had the

@@ -51,13 +51,13 @@ func (c *checker) checkBatches() {
 
 // checkEffects wants one effect for each order and tick, committed while its writer owned the job.
 func (c *checker) checkEffects() {
-	wanted := map[int64]bool{}
+	wanted := map[int64]int64{} // a job for each Ref
 	for _, o := range c.orders {
-		wanted[o.Ref] = true
+		wanted[o.Ref] = o.Job
 	}
 	for _, j := range c.Jobs {
 		if j.Tick != 0 {
-			wanted[-j.Tick] = true
+			wanted[-j.Tick] = j.ID
 		}
 	}
 	for i := range c.Effects {
@@ -66,16 +66,16 @@ func (c *checker) checkEffects() {
 			c.fail(NoEffectTwice, "effect %d was written by job %d, token %d and by job %d, token %d", e.Ref, first.Job, first.Token, e.Job, e.Token)
 		}
 		c.effects[e.Ref] = e
-		if !wanted[e.Ref] {
+		if wanted[e.Ref] == 0 {
 			c.fail(NothingInvented, "effect %d of job %d has no order", e.Ref, e.Job)
 		}
 		if l := c.owned("an effect", claim{e.Job, e.Token}, e.Committed); l != nil && l.pid != e.PID {
 			c.fail(NoStaleWrite, "process %d wrote for job %d under token %d, which was given to process %d", e.PID, e.Job, e.Token, l.pid)
 		}
 	}
-	for ref := range wanted {
+	for ref, job := range wanted {
 		if c.effects[ref] == nil {
-			c.fail(NothingLost, "effect %d is missing", ref)
+			c.fail(NothingLost, "effect %d of %s job %d is missing%s", ref, c.kind(job), job, c.lastLease(job))
 		}
 	}
 }
