@@ -58,3 +58,25 @@ WHERE j.id = ANY (ARRAY(
     SELECT o.id FROM fencepost.jobs o
     WHERE o.state = 'running' AND o.lease_token = ANY (sqlc.arg(lease_tokens)::bigint[])
     FOR UPDATE SKIP LOCKED));
+
+-- name: Redo :many
+-- Runs before Complete. A failover can keep a job's claim and lose what its
+-- handler then committed; completing the job would lose that effect for good.
+-- It waits for a locked row, which Complete might find free a moment later.
+WITH bereft AS MATERIALIZED (
+    SELECT seen.id, seen.lease_token FROM (
+        SELECT unnest(sqlc.arg(ids)::bigint[]) AS id, unnest(sqlc.arg(lease_tokens)::bigint[]) AS lease_token,
+            unnest(sqlc.arg(scopes)::text[]) AS scope, unnest(sqlc.arg(keys)::text[]) AS key
+    ) seen
+    WHERE (SELECT e.state FROM fencepost.side_effects e WHERE e.scope = seen.scope AND e.key = seen.key) IS DISTINCT FROM 'done'
+)
+UPDATE fencepost.jobs j
+SET state = CASE WHEN j.attempt < j.max_attempts THEN 'queued' ELSE 'dead' END,
+    finished_at = CASE WHEN j.attempt >= j.max_attempts THEN statement_timestamp() END,
+    history = fencepost.remember(j, 'error', sqlc.arg(message)::text),
+    last_owner = j.lease_owner, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
+WHERE j.id = ANY (ARRAY(
+    SELECT o.id FROM bereft, LATERAL (
+        SELECT c.id FROM fencepost.jobs c WHERE c.id = bereft.id AND c.lease_token = bereft.lease_token FOR UPDATE
+    ) o))
+RETURNING j.id, j.state;

@@ -76,6 +76,9 @@ func trace[T any](ctx context.Context, e *effect, before, after claim.Point, bod
 	defer func() { end(outcome) }()
 
 	v, err := body(traced)
+	if err == nil {
+		e.claim.Done.Add(claim.EffectID(e.id()))
+	}
 	switch {
 	case errors.Is(err, ErrLeaseLost):
 		outcome = "lease_lost"

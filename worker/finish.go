@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"time"
@@ -13,10 +14,13 @@ import (
 // lockedPause is how long an outcome waits when another transaction has its job's row.
 const lockedPause = 25 * time.Millisecond
 
+var errEffectLost = errors.New("fencepost: an effect of this attempt is no longer in the ledger, as after a failover that lost commits")
+
 // finish is the outcomes of one round.
 type finish struct {
 	d        *dispatcher
 	attempts []*attempt
+	redo     store.RedoParams
 	complete store.CompleteParams
 	fail     store.FailParams
 	// requeues is true if a job goes back in line, which other workers should hear of.
@@ -24,6 +28,7 @@ type finish struct {
 
 	// states has every attempt's job, and after the round the state that was stored, if any.
 	states    map[int64]string
+	redone    []store.RedoRow
 	completed []int64
 	others    []store.FailRow
 }
@@ -47,6 +52,7 @@ func (d *dispatcher) newFinish(from *[]*attempt) *finish {
 		if out.state == stateCompleted {
 			c := &f.complete
 			c.Ids, c.FencingTokens, c.LeaseTokens = append(c.Ids, a.JobID), append(c.FencingTokens, a.FencingToken), append(c.LeaseTokens, a.LeaseToken)
+			f.confirm(a)
 			continue
 		}
 		event := out.reason
@@ -63,8 +69,24 @@ func (d *dispatcher) newFinish(from *[]*attempt) *finish {
 	return f
 }
 
+// confirm makes a completion depend on the attempt's effects still being in the ledger.
+func (f *finish) confirm(a *attempt) {
+	p := &f.redo
+	for _, effect := range a.Done.All() {
+		p.Ids, p.LeaseTokens = append(p.Ids, a.JobID), append(p.LeaseTokens, a.LeaseToken)
+		p.Scopes, p.Keys = append(p.Scopes, effect.Scope), append(p.Keys, effect.Key)
+	}
+}
+
 func (f *finish) steps(ctx context.Context) []store.Step {
 	var steps []store.Step
+	if len(f.redo.Ids) > 0 {
+		f.redo.Message = errEffectLost.Error()
+		steps = append(steps, func(q *store.Queries) (err error) {
+			f.redone, err = q.Redo(ctx, f.redo)
+			return err
+		})
+	}
 	if len(f.complete.Ids) > 0 {
 		steps = append(steps, func(q *store.Queries) (err error) {
 			f.completed, err = q.Complete(ctx, f.complete)
@@ -99,15 +121,21 @@ func (f *finish) stored() {
 	for _, row := range f.others {
 		f.states[row.ID] = row.State
 	}
+	for _, row := range f.redone {
+		f.states[row.ID] = row.State
+	}
 	var missed []*attempt
 	for _, a := range f.attempts {
+		if state := f.states[a.JobID]; state != "" && state != stateCompleted && a.outcome.state == stateCompleted {
+			a.outcome.reason, a.outcome.err, a.outcome.message = reasonError, errEffectLost, errEffectLost.Error()
+		}
 		if state := f.states[a.JobID]; state != "" {
 			f.d.exit(a, state)
 		} else {
 			missed = append(missed, a)
 		}
 	}
-	if len(f.others) > 0 {
+	if len(f.others)+len(f.redone) > 0 {
 		// A retry may be due before the next poll.
 		f.d.lookAt = earliest(f.d.lookAt, time.Now().Add(firstLook))
 	}

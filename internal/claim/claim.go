@@ -53,6 +53,7 @@ type Claim struct {
 	Cancel context.CancelCauseFunc
 	// Calls holds the external calls that this claim is making right now.
 	Calls sync.Map
+	Done  Done
 
 	lost atomic.Bool
 }

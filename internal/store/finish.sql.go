@@ -134,6 +134,68 @@ func (q *Queries) Fail(ctx context.Context, arg FailParams) ([]FailRow, error) {
 	return items, nil
 }
 
+const redo = `-- name: Redo :many
+WITH bereft AS MATERIALIZED (
+    SELECT seen.id, seen.lease_token FROM (
+        SELECT unnest($2::bigint[]) AS id, unnest($3::bigint[]) AS lease_token,
+            unnest($4::text[]) AS scope, unnest($5::text[]) AS key
+    ) seen
+    WHERE (SELECT e.state FROM fencepost.side_effects e WHERE e.scope = seen.scope AND e.key = seen.key) IS DISTINCT FROM 'done'
+)
+UPDATE fencepost.jobs j
+SET state = CASE WHEN j.attempt < j.max_attempts THEN 'queued' ELSE 'dead' END,
+    finished_at = CASE WHEN j.attempt >= j.max_attempts THEN statement_timestamp() END,
+    history = fencepost.remember(j, 'error', $1::text),
+    last_owner = j.lease_owner, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
+WHERE j.id = ANY (ARRAY(
+    SELECT o.id FROM bereft, LATERAL (
+        SELECT c.id FROM fencepost.jobs c WHERE c.id = bereft.id AND c.lease_token = bereft.lease_token FOR UPDATE
+    ) o))
+RETURNING j.id, j.state
+`
+
+type RedoParams struct {
+	Message     string
+	Ids         []int64
+	LeaseTokens []int64
+	Scopes      []string
+	Keys        []string
+}
+
+type RedoRow struct {
+	ID    int64
+	State string
+}
+
+// Runs before Complete. A failover can keep a job's claim and lose what its
+// handler then committed; completing the job would lose that effect for good.
+// It waits for a locked row, which Complete might find free a moment later.
+func (q *Queries) Redo(ctx context.Context, arg RedoParams) ([]RedoRow, error) {
+	rows, err := q.db.Query(ctx, redo,
+		arg.Message,
+		arg.Ids,
+		arg.LeaseTokens,
+		arg.Scopes,
+		arg.Keys,
+	)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []RedoRow
+	for rows.Next() {
+		var i RedoRow
+		if err := rows.Scan(&i.ID, &i.State); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const unclaim = `-- name: Unclaim :execrows
 UPDATE fencepost.jobs j
 SET state = 'queued', attempt = j.attempt - 1, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
