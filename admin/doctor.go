@@ -204,7 +204,7 @@ func checkInDoubt(ctx context.Context, db DB) ([]Finding, error) {
 	if count.N == 0 {
 		return nil, err
 	}
-	return []Finding{warning(`Find them with "fencepost effects list", ask the provider, and answer with "fencepost effects resolve".`,
+	return []Finding{warning(`Find them with "fencepost effects list --in-doubt", ask the provider, and answer with "fencepost effects resolve".`,
 		"calls in doubt: %s", count)}, nil
 }
 
