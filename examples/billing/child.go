@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
 	"os"
@@ -18,9 +16,6 @@ import (
 	"github.com/fencepost-go/fencepost/worker"
 )
 
-// childEnv holds a childConfig, and turns this program into a worker process.
-const childEnv = "FENCEPOST_BILLING_WORKER"
-
 // lease is short so that the takeovers are soon over. The default is 30 seconds.
 const lease = 2 * time.Second
 
@@ -29,27 +24,8 @@ type childConfig struct {
 	Database, Provider, Stage string
 }
 
-// workIfChild does not return in a worker process.
-func workIfChild() {
-	env, ok := os.LookupEnv(childEnv)
-	if !ok {
-		return
-	}
-	go func() {
-		// The parent holds the other end, so this returns however the parent ends.
-		_, _ = io.Copy(io.Discard, os.Stdin)
-		os.Exit(1)
-	}()
-	fmt.Fprintln(os.Stderr, work(context.Background(), env))
-	os.Exit(1)
-}
-
 // work is an ordinary worker, but for the checkpoints at which faults are staged.
-func work(ctx context.Context, env string) error {
-	var c childConfig
-	if err := json.Unmarshal([]byte(env), &c); err != nil {
-		return fmt.Errorf("%s: %w", childEnv, err)
-	}
+func work(ctx context.Context, c childConfig) error {
 	cfg, err := pgxpool.ParseConfig(c.Database)
 	if err != nil {
 		return err

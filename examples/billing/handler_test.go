@@ -8,13 +8,14 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/examples/billing/standin"
+	"github.com/fencepost-go/fencepost/examples/internal/fleet"
 	"github.com/fencepost-go/fencepost/internal/testdb"
 	"github.com/fencepost-go/fencepost/retry"
 	"github.com/fencepost-go/fencepost/worker"
 )
 
 func TestMain(m *testing.M) {
-	workIfChild()
+	fleet.WorkIfChild(work)
 	testdb.Main(m)
 }
 

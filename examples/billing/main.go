@@ -36,6 +36,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/examples/billing/standin"
+	"github.com/fencepost-go/fencepost/examples/internal/fleet"
 	"github.com/fencepost-go/fencepost/internal/devdb"
 )
 
@@ -46,7 +47,7 @@ const (
 )
 
 func main() {
-	workIfChild()
+	fleet.WorkIfChild(work)
 	serve := flag.Bool("dashboard", false, "keep running after the audit, with the dashboard on loopback")
 	flag.Parse()
 	if flag.NArg() > 0 {
@@ -66,7 +67,7 @@ func main() {
 type demo struct {
 	pool     *pgxpool.Pool
 	provider *standin.Server
-	fleet    fleet
+	fleet    fleet.Fleet[childConfig]
 	stage    stage
 
 	began time.Time
@@ -119,12 +120,12 @@ func (d *demo) withWorkers(ctx context.Context, url string, fn func(context.Cont
 		}
 	}))
 	defer stage.Close()
-	d.fleet = fleet{onEvent: d.logged, onExit: abort, members: map[int]member{}}
-	defer d.fleet.running.Wait()
+	d.fleet.OnLine, d.fleet.OnExit = d.logged, abort
+	defer d.fleet.Wait()
 	defer abort(nil)
 
 	for n := 1; n <= workerCount; n++ {
-		if err := d.fleet.start(ctx, childConfig{Worker: n, Database: url, Provider: d.provider.URL, Stage: stage.URL}); err != nil {
+		if err := d.fleet.Start(ctx, n, childConfig{Worker: n, Database: url, Provider: d.provider.URL, Stage: stage.URL}); err != nil {
 			return err
 		}
 	}
@@ -149,7 +150,7 @@ func (d *demo) collect(ctx context.Context) error {
 
 	const step = invoiceCount / 4
 	shown, deadline := 0, time.Now().Add(patience)
-	return poll(ctx, func() (bool, error) {
+	return fleet.Poll(ctx, func() (bool, error) {
 		var settled, pending int
 		err := d.pool.QueryRow(ctx, `SELECT (SELECT count(*) FROM invoices WHERE status <> 'open'),
 			(SELECT count(*) FROM fencepost.jobs WHERE state IN ('queued', 'running'))`).Scan(&settled, &pending)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fencepost-go/fencepost/examples/internal/fleet"
 	"github.com/fencepost-go/fencepost/internal/testdb"
 )
 
@@ -53,14 +54,14 @@ func TestAFrozenWorkerDiesWithItsParent(t *testing.T) {
 }
 
 func freezeAWorker(t *testing.T, url string) {
-	f := fleet{onEvent: func(int, event) {}, onExit: func(err error) { t.Error(err) }, members: map[int]member{}}
+	f := fleet.Fleet[childConfig]{OnExit: func(err error) { t.Error(err) }}
 	// There are no jobs, so the provider is never called.
-	if err := f.start(t.Context(), childConfig{Worker: 1, Database: url}); err != nil {
+	if err := f.Start(t.Context(), 1, childConfig{Worker: 1, Database: url}); err != nil {
 		t.Fatal(err)
 	}
-	if err := f.member(1).freeze(); err != nil {
+	if err := f.Member(1).Freeze(); err != nil {
 		t.Fatal(err)
 	}
-	fmt.Println(f.member(1).process.Pid)
+	fmt.Println(f.Member(1).PID())
 	_, _ = io.Copy(io.Discard, os.Stdin)
 }

@@ -10,9 +10,9 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/fencepost-go/fencepost/examples/billing/standin"
+	"github.com/fencepost-go/fencepost/examples/internal/fleet"
 )
 
 // A worker is frozen once so many charges are booked, and another is killed.
@@ -54,23 +54,23 @@ func (d *demo) checkpoint(ctx context.Context, r *http.Request) error {
 	if !d.stage.strikes(a) {
 		return nil
 	}
-	victim := d.fleet.member(a.Worker)
+	victim := d.fleet.Member(a.Worker)
 	if a.Point == booked {
 		d.say("worker %d is KILLED: it has charged and booked %s, but not completed the job", a.Worker, a.Invoice)
-		victim.kill()
+		victim.Kill()
 		<-r.Context().Done() // the connection closes when the process is gone
 		return nil
 	}
 
-	if err := victim.freeze(); err != nil {
+	if err := victim.Freeze(); err != nil {
 		return err
 	}
 	d.say("worker %d is FROZEN: it has charged %s, and holds its row lock while booking it", a.Worker, a.Invoice)
-	if err := poll(ctx, func() (bool, error) { return d.takenOver(ctx, a) }); err != nil {
+	if err := fleet.Poll(ctx, func() (bool, error) { return d.takenOver(ctx, a) }); err != nil {
 		return err
 	}
 	d.say("worker %d is WOKEN: another worker has booked %s meanwhile", a.Worker, a.Invoice)
-	return victim.wake()
+	return victim.Wake()
 }
 
 // strikes decides whether this arrival is the one to be frozen or killed.
@@ -97,8 +97,21 @@ func (d *demo) takenOver(ctx context.Context, a arrival) (done bool, err error) 
 	return done, err
 }
 
+// event is a line of a worker's log.
+type event struct {
+	Msg          string `json:"msg"`
+	Job          int64  `json:"job_id"`
+	Token        int64  `json:"token"`
+	CurrentToken int64  `json:"current_token"`
+	Reason       string `json:"reason"`
+}
+
 // logged takes note of a worker's event.
-func (d *demo) logged(worker int, e event) {
+func (d *demo) logged(worker int, line []byte) {
+	var e event
+	if json.Unmarshal(line, &e) != nil {
+		return
+	}
 	s := &d.stage
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -158,17 +171,3 @@ func (s *stage) missed(provider standin.Stats, takenOver func(arrival) (bool, er
 }
 
 var providerFaults = []standin.Fault{standin.DropReply, standin.RateLimit, standin.FailAfterCharge, standin.FailBeforeCharge}
-
-// poll waits until done says so.
-func poll(ctx context.Context, done func() (bool, error)) error {
-	for {
-		if ok, err := done(); ok || err != nil {
-			return err
-		}
-		select {
-		case <-time.After(100 * time.Millisecond):
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-}

@@ -1,6 +1,6 @@
 //go:build !unix
 
-package main
+package fleet
 
 import (
 	"errors"
@@ -11,6 +11,8 @@ var errNoSignals = errors.New("freezing a worker needs SIGSTOP; on Windows, run 
 
 func endWithParent() *syscall.SysProcAttr { return nil }
 
-func (member) freeze() error { return errNoSignals }
+// Freeze stops the process where it is.
+func (Member) Freeze() error { return errNoSignals }
 
-func (member) wake() error { return errNoSignals }
+// Wake lets a frozen process go on.
+func (Member) Wake() error { return errNoSignals }
