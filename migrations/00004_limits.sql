@@ -113,7 +113,7 @@ CREATE FUNCTION fencepost.take_turn(k fencepost.kinds, job_key text, room intege
 LANGUAGE plpgsql AS $$
 DECLARE
     -- Read first: a turn added after this may stand for a job not seen below.
-    seen bigint[] := ARRAY(SELECT t.id FROM fencepost.turns t
+    seen tid[] := ARRAY(SELECT t.ctid FROM fencepost.turns t
         WHERE t.kind = k.name AND t.key = job_key ORDER BY t.key, t.id LIMIT 10000);
     most integer := CASE WHEN k.ordered THEN 1 ELSE k.key_concurrency END;
     opens_at timestamptz := fencepost.rate_opens_at(k.key_rate_bucket, job_key, k.key_rate_step, k.key_rate_burst);
@@ -132,7 +132,8 @@ BEGIN
         wake_at := line.wake_at;
     END IF;
 
-    DELETE FROM fencepost.turns t WHERE t.kind = k.name AND t.key = job_key AND t.id = ANY (seen);
+    -- By ctid: given the kind, a plan made on an empty table walks turns_due.
+    DELETE FROM fencepost.turns t WHERE t.ctid = ANY (seen);
     IF wake_at IS NOT NULL THEN
         INSERT INTO fencepost.turns (kind, key, throttled, due_at)
         VALUES (k.name, job_key, wake_at <= statement_timestamp(), CASE
@@ -237,8 +238,8 @@ BEGIN
             SET full_at = greatest(b.full_at, statement_timestamp())
                 + CASE WHEN b.name = k.rate_bucket THEN k.rate_step ELSE k.key_rate_step END;
         END IF;
-        DELETE FROM fencepost.turns t WHERE t.kind = job.kind AND t.key = job.limit_key AND t.id = ANY (ARRAY(
-            SELECT s.id FROM fencepost.turns s WHERE s.kind = job.kind AND s.key = job.limit_key
+        DELETE FROM fencepost.turns t WHERE t.ctid = ANY (ARRAY(
+            SELECT s.ctid FROM fencepost.turns s WHERE s.kind = job.kind AND s.key = job.limit_key
             ORDER BY s.key, s.id LIMIT 10000 FOR UPDATE SKIP LOCKED));
     END IF;
     INSERT INTO fencepost.turns (kind, key) VALUES (job.kind, job.limit_key);
