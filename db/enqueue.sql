@@ -39,28 +39,6 @@ WITH inserted AS (
 SELECT json_agg(inserted.id)::text FROM inserted;
 
 -- name: PutJobs :one
--- For batches with unique keys. Ids are drawn in input order, but rows go in by
--- key, so that two batches cannot deadlock. A duplicate's id comes back negated.
-WITH numbered AS MATERIALIZED (
-    SELECT nextval('fencepost.jobs_id_seq') AS new_id, e.job
-    FROM jsonb_array_elements(sqlc.arg(jobs)::text::jsonb) AS e (job)
-), sorted AS MATERIALIZED (
-    SELECT numbered.new_id, numbered.job FROM numbered
-    ORDER BY numbered.job ->> 'unique_key' COLLATE "C", numbered.new_id
-), stored AS MATERIALIZED (
-    SELECT sorted.new_id, fencepost.put(sorted.new_id, sqlc.arg(kind)::text,
-        coalesce(sorted.job ->> 'queue', sqlc.arg(queue)::text),
-        sorted.job -> 'args',
-        coalesce((sorted.job -> 'priority')::integer, 0),
-        coalesce((sorted.job ->> 'run_at')::timestamptz,
-            statement_timestamp() + (sorted.job ->> 'delay')::interval, statement_timestamp()),
-        coalesce((sorted.job -> 'max_attempts')::integer, sqlc.arg(max_attempts)::integer),
-        sorted.job -> 'metadata',
-        sorted.job ->> 'unique_key',
-        (sorted.job ->> 'unique_for')::interval,
-        coalesce((sorted.job -> 'debounce')::boolean, false),
-        sorted.job ->> 'limit_key') AS id
-    FROM sorted
-)
-SELECT json_agg(CASE WHEN stored.id = stored.new_id THEN stored.id ELSE -stored.id END ORDER BY stored.new_id)::text
-FROM stored;
+-- For batches with unique keys. A duplicate's id comes back negated.
+SELECT fencepost.put_batch(sqlc.arg(kind)::text, sqlc.arg(queue)::text, sqlc.arg(max_attempts)::integer,
+    sqlc.arg(jobs)::text::jsonb)::text;

@@ -62,6 +62,52 @@ END
 $$;
 -- +goose StatementEnd
 
+-- Puts each of the jobs, and returns their ids with those of duplicates negated.
+-- Ids are drawn in input order, but rows go in by key, so that two batches
+-- cannot deadlock.
+-- +goose StatementBegin
+CREATE FUNCTION fencepost.put_sorted(kind text, queue text, max_attempts integer, jobs jsonb) RETURNS json
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        WITH numbered AS MATERIALIZED (
+            SELECT nextval('fencepost.jobs_id_seq') AS new_id, e.job FROM jsonb_array_elements(jobs) AS e (job)
+        ), sorted AS MATERIALIZED (
+            SELECT new_id, job FROM numbered ORDER BY job ->> 'unique_key' COLLATE "C", new_id
+        ), stored AS MATERIALIZED (
+            SELECT new_id, fencepost.put(new_id, kind, coalesce(job ->> 'queue', queue), job -> 'args',
+                coalesce((job -> 'priority')::integer, 0),
+                coalesce((job ->> 'run_at')::timestamptz, statement_timestamp() + (job ->> 'delay')::interval, statement_timestamp()),
+                coalesce((job -> 'max_attempts')::integer, max_attempts), job -> 'metadata',
+                job ->> 'unique_key', (job ->> 'unique_for')::interval, coalesce((job -> 'debounce')::boolean, false),
+                job ->> 'limit_key') AS id
+            FROM sorted
+        )
+        SELECT json_agg(CASE WHEN id = new_id THEN id ELSE -id END ORDER BY new_id) FROM stored);
+END
+$$;
+-- +goose StatementEnd
+
+-- A batch can still meet an operator's bulk action, which locks by id. If it is
+-- picked as the deadlock's victim, it lets go of its rows and starts over. A
+-- single job holds nothing while it waits, so it is spared the subtransaction.
+-- +goose StatementBegin
+CREATE FUNCTION fencepost.put_batch(kind text, queue text, max_attempts integer, jobs jsonb) RETURNS json
+LANGUAGE plpgsql AS $$
+BEGIN
+    FOR try IN 1 .. CASE WHEN jsonb_array_length(jobs) > 1 THEN 4 ELSE 0 END LOOP
+        BEGIN
+            RETURN fencepost.put_sorted(kind, queue, max_attempts, jobs);
+        EXCEPTION WHEN deadlock_detected THEN
+            -- Row locks have no queue: without a pause it would take them right back.
+            PERFORM pg_sleep(0.1 * try);
+        END;
+    END LOOP;
+    RETURN fencepost.put_sorted(kind, queue, max_attempts, jobs);
+END
+$$;
+-- +goose StatementEnd
+
 -- +goose StatementBegin
 CREATE FUNCTION fencepost.require(ok boolean, complaint text) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -146,6 +192,7 @@ $$;
 UPDATE fencepost.schema_version SET version = 5;
 
 -- +goose Down
-DROP FUNCTION fencepost.enqueue, fencepost.require_label, fencepost.require, fencepost.put;
+DROP FUNCTION fencepost.enqueue, fencepost.require_label, fencepost.require,
+    fencepost.put_batch, fencepost.put_sorted, fencepost.put;
 DROP INDEX fencepost.jobs_unique;
 UPDATE fencepost.schema_version SET version = 4;

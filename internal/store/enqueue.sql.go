@@ -98,46 +98,24 @@ func (q *Queries) InsertJobsAlike(ctx context.Context, arg InsertJobsAlikeParams
 }
 
 const putJobs = `-- name: PutJobs :one
-WITH numbered AS MATERIALIZED (
-    SELECT nextval('fencepost.jobs_id_seq') AS new_id, e.job
-    FROM jsonb_array_elements($1::text::jsonb) AS e (job)
-), sorted AS MATERIALIZED (
-    SELECT numbered.new_id, numbered.job FROM numbered
-    ORDER BY numbered.job ->> 'unique_key' COLLATE "C", numbered.new_id
-), stored AS MATERIALIZED (
-    SELECT sorted.new_id, fencepost.put(sorted.new_id, $2::text,
-        coalesce(sorted.job ->> 'queue', $3::text),
-        sorted.job -> 'args',
-        coalesce((sorted.job -> 'priority')::integer, 0),
-        coalesce((sorted.job ->> 'run_at')::timestamptz,
-            statement_timestamp() + (sorted.job ->> 'delay')::interval, statement_timestamp()),
-        coalesce((sorted.job -> 'max_attempts')::integer, $4::integer),
-        sorted.job -> 'metadata',
-        sorted.job ->> 'unique_key',
-        (sorted.job ->> 'unique_for')::interval,
-        coalesce((sorted.job -> 'debounce')::boolean, false),
-        sorted.job ->> 'limit_key') AS id
-    FROM sorted
-)
-SELECT json_agg(CASE WHEN stored.id = stored.new_id THEN stored.id ELSE -stored.id END ORDER BY stored.new_id)::text
-FROM stored
+SELECT fencepost.put_batch($1::text, $2::text, $3::integer,
+    $4::text::jsonb)::text
 `
 
 type PutJobsParams struct {
-	Jobs        string
 	Kind        string
 	Queue       string
 	MaxAttempts int32
+	Jobs        string
 }
 
-// For batches with unique keys. Ids are drawn in input order, but rows go in by
-// key, so that two batches cannot deadlock. A duplicate's id comes back negated.
+// For batches with unique keys. A duplicate's id comes back negated.
 func (q *Queries) PutJobs(ctx context.Context, arg PutJobsParams) (string, error) {
 	row := q.db.QueryRow(ctx, putJobs,
-		arg.Jobs,
 		arg.Kind,
 		arg.Queue,
 		arg.MaxAttempts,
+		arg.Jobs,
 	)
 	var column_1 string
 	err := row.Scan(&column_1)
