@@ -31,9 +31,11 @@ CREATE INDEX turns_due ON fencepost.turns (kind, due_at, id);
 -- A rate's state: every start moves full_at one step on (the generic cell rate
 -- algorithm). A bucket whose full_at has passed is the same as no row.
 CREATE TABLE fencepost.buckets (
-    name    text COLLATE "C" NOT NULL,
-    key     fencepost.key NOT NULL,
-    full_at timestamptz NOT NULL,
+    name       text COLLATE "C" NOT NULL,
+    key        fencepost.key NOT NULL,
+    full_at    timestamptz NOT NULL,
+    -- The end of the latest hold, which a change of the rate must not shorten.
+    held_until timestamptz,
     PRIMARY KEY (name, key)
 ) WITH (fillfactor = 70, vacuum_truncate = false);
 
@@ -52,7 +54,9 @@ $$;
 -- +goose StatementBegin
 CREATE FUNCTION fencepost.rate_room(opens_at timestamptz, step interval) RETURNS integer
 LANGUAGE sql STABLE AS $$
-    SELECT floor(extract(epoch FROM statement_timestamp() - opens_at) / extract(epoch FROM step))::integer + 1
+    -- A long hold on a fast rate is more steps than an integer holds.
+    SELECT CASE WHEN opens_at > statement_timestamp() THEN 0
+        ELSE floor(extract(epoch FROM statement_timestamp() - opens_at) / extract(epoch FROM step))::integer + 1 END
 $$;
 -- +goose StatementEnd
 
@@ -198,9 +202,12 @@ BEGIN
         buckets := array_remove(ARRAY[k.rate_bucket, k.key_rate_bucket], NULL);
         CONTINUE WHEN buckets && promised OR EXISTS (SELECT FROM unnest(buckets) b
             WHERE NOT pg_try_advisory_xact_lock(hashtextextended('fencepost:bucket:' || b, 0)));
-        -- Jobs that still lack a key may be ahead of these.
-        CONTINUE WHEN k.ordered AND (SELECT true FROM fencepost.jobs j
-            WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = k.name ORDER BY j.queue LIMIT 1);
+        -- Jobs that still lack a key may be ahead of these. One statement looks
+        -- at both states, so that a job cannot slip from one to the other.
+        CONTINUE WHEN k.ordered AND ((SELECT true FROM fencepost.jobs j
+                WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = k.name ORDER BY j.queue LIMIT 1)
+            OR (SELECT true FROM fencepost.jobs j
+                WHERE j.state = 'running' AND j.limit_key IS NULL AND j.kind = k.name LIMIT 1));
 
         room := least(rooms[i], 200, fencepost.concurrency_room(k.name, k.concurrency),
             fencepost.rate_room(fencepost.rate_opens_at(k.rate_bucket, '', k.rate_step, k.rate_burst), k.rate_step));
@@ -254,11 +261,21 @@ CREATE TRIGGER pass_turn_on_delete AFTER DELETE ON fencepost.jobs
     FOR EACH ROW WHEN (OLD.limit_key IS NOT NULL AND OLD.state IN ('queued', 'running', 'dead'))
     EXECUTE FUNCTION fencepost.pass_turn();
 
--- Looser limits may free keys that sleep, or that a dead job blocks.
+-- New limits may free keys that sleep, or that a dead job blocks. Under a new
+-- rate a bucket is at worst empty, however long the old one would take to refill.
 -- +goose StatementBegin
 CREATE FUNCTION fencepost.reconsider_keys() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN
+    UPDATE fencepost.buckets b SET full_at = behind.empty FROM (
+        SELECT o.name, o.key, e.empty
+        FROM (VALUES (NEW.rate_bucket, NEW.rate_step, NEW.rate_burst),
+                (NEW.key_rate_bucket, NEW.key_rate_step, NEW.key_rate_burst)) r (name, step, burst)
+            JOIN fencepost.buckets o ON o.name = r.name,
+            LATERAL (SELECT greatest(o.held_until, statement_timestamp() + r.step) + (r.burst - 1) * r.step AS empty) e
+        WHERE o.full_at > e.empty FOR UPDATE OF o SKIP LOCKED
+    ) behind WHERE b.name = behind.name AND b.key = behind.key;
+
     INSERT INTO fencepost.turns (kind, key)
     SELECT t.kind, t.key FROM fencepost.turns t WHERE t.kind = NEW.name AND t.due_at > statement_timestamp()
     UNION
@@ -270,8 +287,8 @@ $$;
 -- +goose StatementEnd
 
 CREATE TRIGGER reconsider_keys AFTER UPDATE ON fencepost.kinds FOR EACH ROW
-    WHEN ((OLD.ordered, OLD.skip_dead, OLD.key_rate_bucket, OLD.key_rate_step, OLD.key_rate_burst)
-        IS DISTINCT FROM (NEW.ordered, NEW.skip_dead, NEW.key_rate_bucket, NEW.key_rate_step, NEW.key_rate_burst))
+    WHEN ((OLD.ordered, OLD.skip_dead, OLD.rate_step, OLD.rate_burst, OLD.key_rate_bucket, OLD.key_rate_step, OLD.key_rate_burst)
+        IS DISTINCT FROM (NEW.ordered, NEW.skip_dead, NEW.rate_step, NEW.rate_burst, NEW.key_rate_bucket, NEW.key_rate_step, NEW.key_rate_burst))
     EXECUTE FUNCTION fencepost.reconsider_keys();
 
 UPDATE fencepost.schema_version SET version = 4;

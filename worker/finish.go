@@ -25,6 +25,8 @@ type finish struct {
 	fail     store.FailParams
 	// requeues is true if a job goes back in line, which other workers should hear of.
 	requeues bool
+	// limited is true if a job gives back its share of a limit.
+	limited bool
 
 	// states has every attempt's job, and after the round the state that was stored, if any.
 	states    map[int64]string
@@ -46,6 +48,7 @@ func (d *dispatcher) newFinish(from *[]*attempt) *finish {
 	})
 	for _, a := range f.attempts {
 		if a.row.LimitKey != nil {
+			f.limited = true
 			d.plan.wakeKind(a.Kind)
 		}
 		out := &a.outcome
@@ -138,6 +141,11 @@ func (f *finish) stored() {
 	if len(f.others)+len(f.redone) > 0 {
 		// A retry may be due before the next poll.
 		f.d.lookAt = earliest(f.d.lookAt, time.Now().Add(firstLook))
+	}
+	if f.limited {
+		// The round's own claim may have lost the kind to a worker that could not yet
+		// see the share come free, or the next job may have a moment still to wait.
+		f.d.lookGap, f.d.lookAt = firstLook, earliest(f.d.lookAt, time.Now().Add(firstLook))
 	}
 	if len(missed) > 0 {
 		f.d.explainMissed(missed)

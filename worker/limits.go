@@ -111,8 +111,8 @@ func (r Rate) validate(field string) error {
 
 // step is the time between two starts, rounded up to what PostgreSQL keeps.
 func (r Rate) step() time.Duration {
-	unit := time.Duration(r.Limit) * time.Microsecond
-	return (cmp.Or(r.Per, time.Second) + unit - 1) / unit * time.Microsecond
+	per, unit := int64(cmp.Or(r.Per, time.Second)), int64(r.Limit)*int64(time.Microsecond)
+	return microseconds((per + unit - 1) / unit)
 }
 
 // HoldRate stops all workers from starting jobs under the Limits.Rate of this

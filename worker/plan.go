@@ -61,7 +61,7 @@ type limitedKind struct {
 	// Claims include the kind from readyAt on, if ready is set.
 	ready   bool
 	readyAt time.Time
-	// firstTurn is the id of the turn that the last survey found first in line.
+	// firstTurn is the id of the turn that the last survey found first in line and due.
 	firstTurn int64
 }
 

@@ -69,17 +69,20 @@ func (p *plan) learn(heads []store.SurveyRow, now time.Time) findings {
 		}
 		wait := head.ReadyAt.Sub(clock)
 		if head.Turn {
-			before := p.limited[head.Kind]
-			found.moved = found.moved || wait <= 0 && (before == nil || before.firstTurn != head.ID)
-			p.limited[head.Kind] = &limitedKind{queue: head.Queue, ready: true, readyAt: now.Add(wait), firstTurn: head.ID}
+			l := &limitedKind{queue: head.Queue, ready: true, readyAt: now.Add(wait)}
+			if before := p.limited[head.Kind]; wait <= 0 {
+				// A claim may only put this turn off, and then another survey must find to when.
+				l.firstTurn = head.ID
+				found.moved = found.moved || before == nil || before.firstTurn != head.ID
+			}
+			p.limited[head.Kind] = l
 		} else {
 			p.rewind(head, clock, now)
 		}
-		switch {
-		case p.room(head.Queue) <= 0:
+		switch room := p.room(head.Queue); {
 		case wait <= 0:
-			found.due = true
-		default:
+			found.due = found.due || room > 0
+		case room > 0 || head.Turn: // a slot that comes free does not make a claim try the kind
 			found.next = earliest(found.next, now.Add(wait))
 		}
 	}

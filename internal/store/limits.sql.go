@@ -22,10 +22,12 @@ WITH job AS MATERIALIZED (
     SELECT k.key_rate_bucket, coalesce(job.limit_key::text, ''), (k.key_rate_burst - 1) * k.key_rate_step
     FROM job JOIN fencepost.kinds k ON k.name = job.kind WHERE $4::boolean
 ), held AS (
-    INSERT INTO fencepost.buckets AS b (name, key, full_at)
-    SELECT rate.bucket, rate.key, statement_timestamp() + $5::bigint * interval '1 microsecond' + rate.burst
-    FROM rate WHERE rate.bucket IS NOT NULL
-    ON CONFLICT (name, key) DO UPDATE SET full_at = greatest(b.full_at, excluded.full_at)
+    INSERT INTO fencepost.buckets AS b (name, key, full_at, held_until)
+    SELECT rate.bucket, rate.key, hold.until + rate.burst, hold.until
+    FROM rate, (SELECT statement_timestamp() + $5::bigint * interval '1 microsecond' AS until) hold
+    WHERE rate.bucket IS NOT NULL
+    ON CONFLICT (name, key) DO UPDATE
+    SET full_at = greatest(b.full_at, excluded.full_at), held_until = greatest(b.held_until, excluded.held_until)
     RETURNING b.name
 )
 SELECT EXISTS (SELECT FROM job) AS owned, EXISTS (SELECT FROM held) AS held

@@ -14,7 +14,7 @@ const pending = `-- name: Pending :one
 WITH paused AS (
     SELECT p.queue FROM fencepost.pauses p WHERE p.paused_until > statement_timestamp()
 ), served AS (
-    SELECT k.name FROM fencepost.kinds k
+    SELECT k.name, k.ordered, k.skip_dead FROM fencepost.kinds k
     WHERE k.name = ANY ($1::text[]) AND k.queue NOT IN (SELECT paused.queue FROM paused)
         AND (cardinality($2::text[]) = 0 OR k.queue = ANY ($2::text[]))
 )
@@ -31,13 +31,22 @@ SELECT (EXISTS (
         AND (j.run_at <= statement_timestamp()
             OR j.history -> -1 @> jsonb_build_object('event', 'lease_expired', 'token', j.fencing_token))
 ) OR EXISTS (
-    SELECT FROM fencepost.turns t
-    WHERE t.kind = ANY (ARRAY(SELECT served.name::text FROM served))
-        AND (t.due_at <= statement_timestamp() OR t.throttled OR (t.due_at <= statement_timestamp() + interval '5 seconds' AND EXISTS (
-            SELECT FROM fencepost.jobs j
-            WHERE j.state = 'queued' AND j.kind = t.kind AND j.limit_key = t.key AND j.run_at = t.due_at
-                AND j.history -> -1 @> jsonb_build_object('event', 'lease_expired', 'token', j.fencing_token)
-            OFFSET 0)))
+    -- A turn alone proves nothing: behind a closed rate it outlives its key's last job.
+    SELECT FROM served k JOIN fencepost.turns t ON t.kind = k.name
+    WHERE (t.throttled OR t.due_at <= statement_timestamp() + interval '5 seconds') AND EXISTS (
+        SELECT FROM (
+            (SELECT o.state, o.run_at, o.history, o.fencing_token FROM fencepost.jobs o
+            WHERE k.ordered AND o.kind = t.kind AND o.limit_key = t.key AND o.state IN ('queued', 'running', 'dead')
+                AND NOT (k.skip_dead AND o.state = 'dead')
+            ORDER BY o.fencing_token = 0, o.id LIMIT 1)
+            UNION ALL
+            SELECT u.state, u.run_at, u.history, u.fencing_token FROM fencepost.jobs u
+            WHERE NOT k.ordered AND u.state = 'queued' AND u.kind = t.kind AND u.limit_key = t.key
+        ) line
+        WHERE line.state = 'queued' AND line.run_at <= statement_timestamp() + interval '5 seconds'
+            AND (line.run_at <= statement_timestamp()
+                OR line.history -> -1 @> jsonb_build_object('event', 'lease_expired', 'token', line.fencing_token))
+        OFFSET 0)
 ))::boolean AS pending
 `
 

@@ -1,0 +1,142 @@
+package worker_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/retry"
+	"github.com/fencepost-go/fencepost/worker"
+)
+
+// limitGauge keeps the most handlers that were at work at once, under each name.
+type limitGauge struct {
+	mu        sync.Mutex
+	now, peak map[string]int
+}
+
+func (g *limitGauge) add(n int, names ...string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, name := range names {
+		g.now[name] += n
+		g.peak[name] = max(g.peak[name], g.now[name])
+	}
+}
+
+// What a job of the property test does the first time it runs. Other values succeed.
+const (
+	limitFail = iota
+	limitSnooze
+	limitVanish
+	limitFates = 10
+)
+
+func limitRandomKinds(rng *rand.Rand) []limitKind {
+	shared := worker.Rate{Name: "shared", Limit: 40 + rng.IntN(40), Burst: 1 + rng.IntN(5)}
+	keyRate := worker.Rate{Limit: 10 + rng.IntN(10), Burst: 1 + rng.IntN(3)}
+	return []limitKind{
+		{Name: "single", Limits: limitSet{Concurrency: 1}},
+		{Name: "capped", Limits: limitSet{Key: limitKey, Concurrency: 3 + rng.IntN(3), KeyConcurrency: 1 + rng.IntN(2)}},
+		{Name: "paced", Limits: limitSet{Key: limitKey, Rate: shared, KeyRate: keyRate}},
+		{Name: "ordered", Limits: limitSet{Key: limitKey, Ordered: true, Concurrency: 2 + rng.IntN(2), Rate: shared}},
+	}
+}
+
+// The seeds run one after the other, since each takes some fifty connections.
+func TestLimitPropertiesWithSixteenWorkers(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(2) {
+		limitProperties(t, seed)
+	}
+}
+
+func limitProperties(t *testing.T, seed uint64) {
+	t.Helper()
+	t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+		rng := rand.New(rand.NewPCG(seed, 0))
+		b, kinds := newLimitBed(t, testdb.MaxConns(40)), limitRandomKinds(rng)
+		gauge := &limitGauge{now: map[string]int{}, peak: map[string]int{}}
+		for range 16 {
+			featureRun(t, b.worker(worker.Config{Concurrency: 1 + rng.IntN(4), PollInterval: 500 * time.Millisecond}, b.misbehave(gauge), kinds...))
+		}
+		testdb.Await(t, b.pool, "SELECT count(*) = 16 FROM fencepost.workers")
+
+		const jobs = 120
+		for i := range jobs {
+			// Half of the jobs have one key. The first of each kind is taken over.
+			args := limitArgs{Key: fmt.Sprint(max(0, rng.IntN(8)-3)), N: rng.IntN(limitFates)}
+			if i < len(kinds) {
+				args.N = limitVanish
+			} else if args.N == limitVanish {
+				args.N = limitFail
+			}
+			featureEnqueue(t, b.pool, kinds[i%len(kinds)], args, worker.Priority(rng.IntN(3)))
+		}
+		testdb.Await(t, b.pool, "SELECT count(*) = $1 FROM fencepost.jobs WHERE state = 'completed'", jobs)
+		b.awaitNoTurns()
+		featureExpect(t, b.pool, "0", `SELECT count(*) FROM fencepost.jobs
+			WHERE attempt <> CASE WHEN (args -> 'N')::integer IN ($1, $2) THEN 2 ELSE 1 END`, limitFail, limitVanish)
+		limitAudit(t, kinds, b.starts(), gauge)
+	})
+}
+
+// misbehave returns a handler that works for a moment and then meets its job's fate.
+func (b *limitBed) misbehave(gauge *limitGauge) limitHandler {
+	return func(ctx context.Context, job limitJob) error {
+		names := []string{job.Kind, job.Kind + "/" + job.Args.Key}
+		gauge.add(1, names...)
+		time.Sleep(time.Duration(5+job.ID%10) * time.Millisecond) // the work
+		gauge.add(-1, names...)
+		switch {
+		case job.FencingToken > 1:
+		case job.Args.N == limitFail:
+			return retry.After(errLimitTest, 10*time.Millisecond)
+		case job.Args.N == limitSnooze:
+			return worker.Snooze(10 * time.Millisecond)
+		case job.Args.N == limitVanish:
+			_, err := b.pool.Exec(ctx, limitExpire, job.ID)
+			return errors.Join(err, b.block(ctx, job))
+		}
+		return nil
+	}
+}
+
+func limitAudit(t *testing.T, kinds []limitKind, starts []limitJob, gauge *limitGauge) {
+	t.Helper()
+	var shared []limitJob
+	var sharedRate worker.Rate
+	for _, kind := range kinds {
+		l := kind.Limits
+		jobs := slices.DeleteFunc(slices.Clone(starts), func(job limitJob) bool { return job.Kind != kind.Name })
+		if peak := gauge.peak[kind.Name]; l.Concurrency > 0 && peak > l.Concurrency {
+			t.Errorf("%s: %d jobs ran at once, with a limit of %d", kind.Name, peak, l.Concurrency)
+		}
+		if l.Rate.Limit > 0 {
+			shared, sharedRate = append(shared, jobs...), l.Rate
+		}
+		if l.Ordered {
+			l.KeyConcurrency = 1
+		}
+		for key, line := range limitByKey(jobs) {
+			if peak := gauge.peak[kind.Name+"/"+key]; l.KeyConcurrency > 0 && peak > l.KeyConcurrency {
+				t.Errorf("%s: %d jobs of key %s ran at once, with a limit of %d", kind.Name, peak, key, l.KeyConcurrency)
+			}
+			if l.KeyRate.Limit > 0 {
+				limitAuditRate(t, l.KeyRate, line)
+			}
+			for i := 1; l.Ordered && i < len(line); i++ {
+				if line[i].ID < line[i-1].ID {
+					t.Errorf("%s: job %d of key %s started after job %d", kind.Name, line[i].ID, key, line[i-1].ID)
+				}
+			}
+		}
+	}
+	limitAuditRate(t, sharedRate, shared)
+}
