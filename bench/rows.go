@@ -25,6 +25,9 @@ var rows = []row{
 	{"processes", processes},
 	{"memory", memory},
 	{"idle", idle},
+	{"limits-backlog", limitsBacklog},
+	{"limits-keys", limitsKeys},
+	{"limits-unlimited", limitsUnlimited},
 }
 
 // result compares figures of one unit. The first is the one under test.
