@@ -23,7 +23,9 @@ func names(faults []fault) (names []string) {
 
 func TestPlanFollowsItsSeedAndBeginsWithEveryKind(t *testing.T) {
 	t.Parallel()
-	deal := func(seed uint64) []string { return names(plan(rand.New(rand.NewPCG(seed, streamPlan)), catalogue, 1000)) }
+	deal := func(seed uint64) []string {
+		return names(plan(rand.New(rand.NewPCG(seed, streamPlan)), catalogue, 1000))
+	}
 	kinds := slices.Compact(slices.Sorted(slices.Values(names(catalogue))))
 	for seed := range uint64(20) {
 		got := deal(seed)
