@@ -39,6 +39,16 @@ CREATE TABLE fencepost.buckets (
     PRIMARY KEY (name, key)
 ) WITH (fillfactor = 70, vacuum_truncate = false);
 
+-- The kinds that a shared rate has turned away, which it serves in order. Without
+-- them the worker nearest the database would win every start. A place is kept
+-- only a moment past the rate's opening, since the kind's workers may be gone.
+CREATE TABLE fencepost.waiters (
+    kind       fencepost.label PRIMARY KEY,
+    bucket     text COLLATE "C" NOT NULL,
+    since      timestamptz NOT NULL,
+    kept_until timestamptz NOT NULL
+) WITH (fillfactor = 50, vacuum_truncate = false);
+
 -- When the bucket next allows a start; in the past if it allows several now.
 -- +goose StatementBegin
 CREATE FUNCTION fencepost.rate_opens_at(bucket text, bucket_key text, step interval, burst integer) RETURNS timestamptz
@@ -177,6 +187,30 @@ END
 $$;
 -- +goose StatementEnd
 
+-- Whether the kind may use its rate now: it is ready, and no kind that shares the
+-- rate has waited longer. If not, the kind takes or keeps a place among the waiters.
+-- +goose StatementBegin
+CREATE FUNCTION fencepost.first_at_rate(k fencepost.kinds, ready boolean, opens_at timestamptz) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF ready AND NOT EXISTS (SELECT FROM fencepost.waiters w
+        WHERE w.bucket = k.rate_bucket AND w.kept_until > statement_timestamp()
+            AND w.since < coalesce((SELECT own.since FROM fencepost.waiters own WHERE own.kind = k.name), 'infinity'))
+    THEN
+        DELETE FROM fencepost.waiters w WHERE w.kind = k.name;
+        RETURN true;
+    END IF;
+    INSERT INTO fencepost.waiters (kind, bucket, since, kept_until)
+    SELECT k.name, k.rate_bucket, statement_timestamp(), interval '200 milliseconds'
+        -- A rate that looks open is about to give a start to some other kind.
+        + CASE WHEN opens_at > statement_timestamp() THEN opens_at ELSE statement_timestamp() + k.rate_step END
+    WHERE (SELECT true FROM fencepost.turns t WHERE t.kind = k.name AND t.due_at <= statement_timestamp() ORDER BY t.due_at LIMIT 1)
+    ON CONFLICT (kind) DO UPDATE SET bucket = excluded.bucket, kept_until = excluded.kept_until;
+    RETURN false;
+END
+$$;
+-- +goose StatementEnd
+
 -- Returns, locked, jobs that the limits of these kinds let start now, at most
 -- rooms[i] of names[i], for the calling claim to choose from. A count misses
 -- uncommitted claims, so claims of one kind, or from one bucket, exclude each
@@ -190,6 +224,7 @@ DECLARE
     room integer;
     ids bigint[];
     buckets text[];
+    opens_at timestamptz;
     promised text[] := '{}';
 BEGIN
     FOR i IN 1 .. cardinality(names) LOOP
@@ -198,10 +233,6 @@ BEGIN
             SELECT FROM fencepost.pauses p WHERE p.queue = d.queue AND p.paused_until > statement_timestamp());
         CONTINUE WHEN NOT FOUND;
 
-        -- A start is charged only when claimed, so one kind per bucket may offer.
-        buckets := array_remove(ARRAY[k.rate_bucket, k.key_rate_bucket], NULL);
-        CONTINUE WHEN buckets && promised OR EXISTS (SELECT FROM unnest(buckets) b
-            WHERE NOT pg_try_advisory_xact_lock(hashtextextended('fencepost:bucket:' || b, 0)));
         -- Jobs that still lack a key may be ahead of these. One statement looks
         -- at both states, so that a job cannot slip from one to the other.
         CONTINUE WHEN k.ordered AND ((SELECT true FROM fencepost.jobs j
@@ -209,8 +240,21 @@ BEGIN
             OR (SELECT true FROM fencepost.jobs j
                 WHERE j.state = 'running' AND j.limit_key IS NULL AND j.kind = k.name LIMIT 1));
 
-        room := least(rooms[i], 200, fencepost.concurrency_room(k.name, k.concurrency),
-            fencepost.rate_room(fencepost.rate_opens_at(k.rate_bucket, '', k.rate_step, k.rate_burst), k.rate_step));
+        room := least(rooms[i], 200, fencepost.concurrency_room(k.name, k.concurrency));
+        CONTINUE WHEN room <= 0;
+
+        -- A start is charged only when claimed, so one kind per bucket may offer.
+        buckets := array_remove(ARRAY[k.rate_bucket, k.key_rate_bucket], NULL);
+        IF buckets && promised OR EXISTS (SELECT FROM unnest(buckets) b
+            WHERE NOT pg_try_advisory_xact_lock(hashtextextended('fencepost:bucket:' || b, 0)))
+        THEN
+            room := 0;
+        END IF;
+        opens_at := fencepost.rate_opens_at(k.rate_bucket, '', k.rate_step, k.rate_burst);
+        room := least(room, fencepost.rate_room(opens_at, k.rate_step));
+        IF k.rate_bucket LIKE 'rate named %' THEN
+            CONTINUE WHEN NOT fencepost.first_at_rate(k, room > 0, opens_at);
+        END IF;
         CONTINUE WHEN room <= 0;
         ids := fencepost.take_turns(k, room);
         CONTINUE WHEN cardinality(ids) = 0;
@@ -275,6 +319,8 @@ BEGIN
             LATERAL (SELECT greatest(o.held_until, statement_timestamp() + r.step) + (r.burst - 1) * r.step AS empty) e
         WHERE o.full_at > e.empty FOR UPDATE OF o SKIP LOCKED
     ) behind WHERE b.name = behind.name AND b.key = behind.key;
+    DELETE FROM fencepost.waiters w WHERE w.kind = ANY (ARRAY(
+        SELECT o.kind FROM fencepost.waiters o WHERE o.bucket = OLD.rate_bucket FOR UPDATE SKIP LOCKED));
 
     INSERT INTO fencepost.turns (kind, key)
     SELECT t.kind, t.key FROM fencepost.turns t WHERE t.kind = NEW.name AND t.due_at > statement_timestamp()
@@ -297,9 +343,9 @@ UPDATE fencepost.schema_version SET version = 4;
 DROP TRIGGER reconsider_keys ON fencepost.kinds;
 DROP TRIGGER pass_turn ON fencepost.jobs;
 DROP TRIGGER pass_turn_on_delete ON fencepost.jobs;
-DROP FUNCTION fencepost.reconsider_keys, fencepost.pass_turn, fencepost.offer, fencepost.take_turns, fencepost.take_turn,
-    fencepost.next_in_line, fencepost.concurrency_room, fencepost.rate_room, fencepost.rate_opens_at;
-DROP TABLE fencepost.buckets, fencepost.turns;
+DROP FUNCTION fencepost.reconsider_keys, fencepost.pass_turn, fencepost.offer, fencepost.first_at_rate, fencepost.take_turns,
+    fencepost.take_turn, fencepost.next_in_line, fencepost.concurrency_room, fencepost.rate_room, fencepost.rate_opens_at;
+DROP TABLE fencepost.waiters, fencepost.buckets, fencepost.turns;
 DROP INDEX fencepost.jobs_ordered, fencepost.jobs_limited;
 -- Without turns, jobs are claimed only through jobs_queued.
 UPDATE fencepost.jobs SET limit_key = NULL WHERE limit_key IS NOT NULL AND state <> 'completed';

@@ -3,6 +3,7 @@ package worker_test
 import (
 	"cmp"
 	"context"
+	"net"
 	"slices"
 	"sync"
 	"testing"
@@ -115,6 +116,21 @@ func (b *limitBed) release(ids ...int64) {
 	for _, id := range ids {
 		close(b.gate(id))
 	}
+}
+
+// through returns another pool to the database, whose connections are wrapped.
+func (b *limitBed) through(wrap func(net.Conn) net.Conn) *pgxpool.Pool {
+	b.t.Helper()
+	return testdb.Connect(b.t, testdb.URLOf(b.pool), func(cfg *pgxpool.Config) {
+		dial := cfg.ConnConfig.DialFunc
+		cfg.ConnConfig.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			conn, err := dial(ctx, network, addr)
+			if err != nil {
+				return nil, err
+			}
+			return wrap(conn), nil
+		}
+	})
 }
 
 func (b *limitBed) now() time.Time {

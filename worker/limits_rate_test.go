@@ -3,6 +3,7 @@ package worker_test
 import (
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -178,4 +179,39 @@ func TestLimitDrainDoesNotWaitForARateWithNothingToStart(t *testing.T) {
 	b.add(done, "a", worker.Delay(time.Hour))
 	b.drain(limitDies(1), done, blocked)
 	b.await("queued", 2, 4)
+}
+
+// limitFarConn is a connection to a database that is some way off.
+type limitFarConn struct{ net.Conn }
+
+func (c limitFarConn) Write(p []byte) (int, error) {
+	time.Sleep(20 * time.Millisecond)
+	return c.Conn.Write(p)
+}
+
+func TestLimitRateSharedWithAWorkerFarAway(t *testing.T) {
+	t.Parallel()
+	rate := worker.Rate{Name: "provider", Limit: 10}
+	b, near, far := newLimitBed(t), limitKind{Name: "near", Limits: limitSet{Rate: rate}}, limitKind{Name: "far", Limits: limitSet{Rate: rate}}
+	b.run(worker.Config{}, nil, near)
+	b.run(worker.Config{DirectPool: b.through(func(conn net.Conn) net.Conn { return limitFarConn{conn} })}, nil, far)
+	b.add(near, strings.Repeat("a", 60))
+	b.add(far, "aaaaaa")
+	testdb.Await(t, b.pool, "SELECT bool_and(state = 'completed') FROM fencepost.jobs WHERE kind = 'far'")
+	featureExpect(t, b.pool, "true", `SELECT max(started_at) FILTER (WHERE kind = 'far') < coalesce(max(started_at) FILTER (WHERE id = 60), 'infinity')
+		FROM fencepost.jobs`)
+	limitAuditRate(t, rate, b.starts())
+}
+
+func TestLimitRateSharedWithAKindThatHasLeft(t *testing.T) {
+	t.Parallel()
+	limits := limitSet{Rate: worker.Rate{Name: "provider", Limit: 10}}
+	b, stays, leaves := newLimitBed(t), limitKind{Name: "stays", Limits: limits}, limitKind{Name: "leaves", Limits: limits}
+	b.add(leaves, strings.Repeat("a", 1000))
+	stop := b.run(worker.Config{Concurrency: 1}, nil, leaves)
+	testdb.Await(t, b.pool, "SELECT count(*) = 1 FROM fencepost.waiters")
+	stop()
+	b.add(stays, "aa")
+	b.drain(nil, stays)
+	featureExpect(t, b.pool, "2", "SELECT count(*) FROM fencepost.jobs WHERE kind = 'stays' AND state = 'completed'")
 }

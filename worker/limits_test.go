@@ -1,14 +1,11 @@
 package worker_test
 
 import (
-	"context"
 	"net"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/admin"
 	"github.com/fencepost-go/fencepost/internal/testdb"
@@ -220,13 +217,7 @@ func TestLimitWaitingMakesFewQueries(t *testing.T) {
 		b.add(kinds[len(kinds)-1], "aaaa")
 	}
 	var writes atomic.Int64
-	direct := testdb.Connect(t, testdb.URLOf(b.pool), func(cfg *pgxpool.Config) {
-		dial := cfg.ConnConfig.DialFunc
-		cfg.ConnConfig.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
-			conn, err := dial(ctx, network, addr)
-			return limitCountedConn{conn, &writes}, err
-		}
-	})
+	direct := b.through(func(conn net.Conn) net.Conn { return limitCountedConn{conn, &writes} })
 	b.run(worker.Config{DirectPool: direct, Lease: 6 * time.Second, PollInterval: time.Second}, b.block, kinds...)
 	b.await("running", 1, 5, 9, 13, 17)
 
