@@ -43,6 +43,9 @@ func (d *dispatcher) claimed(c *claiming) {
 		row := &c.rows[i]
 		queue := d.plan.advance(row, c.sent)
 		queue.running++
+		if row.LimitKey != nil {
+			d.keepPace(d.handlers[row.Kind].pace)
+		}
 		d.busy[d.start(d.ctx, row, queue, c.params.LeaseToken, c.sent)] = struct{}{}
 	}
 	d.running.Store(int32(len(d.busy)))
@@ -59,4 +62,12 @@ func (d *dispatcher) claimed(c *claiming) {
 		d.plan.restLimited(c)
 	}
 	d.lookAt = earliest(d.lookAt, d.claimedAt.Add(gap))
+}
+
+// keepPace plans a claim for when a rate that has just given a start gives the
+// next. Surveys would find that too, but are too few for a fast rate.
+func (d *dispatcher) keepPace(step time.Duration) {
+	if at := time.Now().Add(step); step > 0 && (d.paceAt.IsZero() || at.Before(d.paceAt)) {
+		d.paceAt = at
+	}
 }

@@ -22,6 +22,9 @@ type declaration struct {
 	KeyRateBucket  string `json:"key_rate_bucket,omitempty"`
 	KeyRateStep    string `json:"key_rate_step,omitempty"`
 	KeyRateBurst   int    `json:"key_rate_burst,omitempty"`
+
+	// pace is the shorter of the two rates' steps, or zero without a rate.
+	pace time.Duration
 }
 
 func (k Kind[T]) declaration() declaration {
@@ -32,6 +35,11 @@ func (k Kind[T]) declaration() declaration {
 	}
 	d.RateBucket, d.RateStep, d.RateBurst = l.Rate.bucket("rate", k.Name)
 	d.KeyRateBucket, d.KeyRateStep, d.KeyRateBurst = l.KeyRate.bucket("key-rate", k.Name)
+	for _, rate := range []Rate{l.Rate, l.KeyRate} {
+		if rate.Limit > 0 && (d.pace == 0 || rate.step() < d.pace) {
+			d.pace = rate.step()
+		}
+	}
 	return d
 }
 

@@ -47,6 +47,8 @@ type dispatcher struct {
 	stopping bool
 	lookAt   time.Time
 	lookGap  time.Duration
+	// paceAt, unless zero, is when a rate is likely to allow another start.
+	paceAt time.Time
 	// failures counts the round trips that have failed in a row; none is made before retryAt.
 	failures int
 	retryAt  time.Time
@@ -106,7 +108,11 @@ func (d *dispatcher) step() bool {
 	}
 	d.tendAside(now)
 	lookAt := d.lookAt
-	if d.inbox.woken.Swap(false) {
+	paced := !d.paceAt.IsZero() && !now.Before(d.paceAt)
+	if paced {
+		d.paceAt = time.Time{}
+	}
+	if d.inbox.woken.Swap(false) || paced {
 		// The new job goes before a look, unless a stream of them has put it off already.
 		d.hungry, d.lookGap, lookAt = true, firstLook, lookAt.Add(linger)
 		d.plan.wakeLimited()
@@ -237,6 +243,9 @@ func (d *dispatcher) nextWake() time.Time {
 	}
 	if d.canClaim() {
 		at = earliest(at, d.lookAt)
+	}
+	if !d.paceAt.IsZero() {
+		at = earliest(at, d.paceAt)
 	}
 	if len(d.locked) > 0 {
 		at = earliest(at, d.unlockAt)

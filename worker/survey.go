@@ -24,6 +24,7 @@ func (d *dispatcher) look(now time.Time) {
 	d.lookGap = min(4*d.lookGap, d.cfg.PollInterval)
 	if now.Before(d.plan.surveyAt) {
 		d.hungry, d.lookAt = true, earliest(d.plan.surveyAt, now.Add(d.lookGap))
+		d.plan.wakeLimited()
 		return
 	}
 	var heads []store.SurveyRow
