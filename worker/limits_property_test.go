@@ -49,9 +49,10 @@ func limitRandomKinds(rng *rand.Rand) []limitKind {
 	}
 }
 
-// The seeds run one after the other, since each takes some fifty connections.
+// The cases run one after the other, since each takes some fifty connections.
 func TestLimitPropertiesWithSixteenWorkers(t *testing.T) {
 	t.Parallel()
+	t.Run("limit of one", limitOfOne)
 	for seed := range uint64(2) {
 		limitProperties(t, seed)
 	}
@@ -139,4 +140,22 @@ func limitAudit(t *testing.T, kinds []limitKind, starts []limitJob, gauge *limit
 		}
 	}
 	limitAuditRate(t, sharedRate, shared)
+}
+
+// limitOfOne has sixteen workers race for one share, in rounds that wake all of
+// them at once. They do not poll, so a lost wake-up stalls the round.
+func limitOfOne(t *testing.T) {
+	b, kind := newLimitBed(t, testdb.MaxConns(40)), limited(limitSet{Key: limitKey, Concurrency: 1})
+	gauge := &limitGauge{now: map[string]int{}, peak: map[string]int{}}
+	for range 16 {
+		featureRun(t, b.worker(worker.Config{}, b.misbehave(gauge), kind))
+	}
+	testdb.Await(t, b.pool, "SELECT count(*) = 16 FROM fencepost.workers")
+	for range 15 {
+		if _, err := kind.EnqueueMany(t.Context(), b.pool, []limitArgs{{"a", limitFates}, {"b", limitFates}, {"c", limitFates}}); err != nil {
+			t.Fatal(err)
+		}
+		testdb.Await(t, b.pool, "SELECT bool_and(state = 'completed') FROM fencepost.jobs")
+	}
+	limitAudit(t, []limitKind{kind}, b.starts(), gauge)
 }
