@@ -141,6 +141,8 @@ func holdRate(ctx context.Context, field string, d time.Duration) error {
 		PerKey: field == "KeyRate", HoldUs: min(max(d, 0), retry.MaxDelay).Microseconds(),
 	})
 	switch {
+	case err != nil && c.Lost(): // losing the lease ended ctx under the query
+		return ErrLeaseLost
 	case err != nil:
 		return fmt.Errorf("fencepost: hold the rate of kind %q: %w", c.Kind, err)
 	case !got.Owned:
