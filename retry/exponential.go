@@ -9,7 +9,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 )
 
-// NoJitter, as [Exponential.Jitter], makes every delay exact.
+// NoJitter is the [Exponential.Jitter] that makes every delay exact.
 const NoJitter = -1
 
 const (
