@@ -30,9 +30,8 @@ type attempt struct {
 	ctx   context.Context
 	began time.Time
 
-	// lapse fires when no renewal has succeeded for a whole lease, and overrun
-	// when the handler has ignored its timeout.
-	lapse, overrun *time.Timer
+	// leasedFor is how long after began the lease is known to last.
+	leasedFor atomic.Int64
 	// decided is set by whichever comes first, the handler's return or abandon,
 	// and that one writes outcome. mu orders their messages to the dispatcher.
 	mu      sync.Mutex
@@ -42,22 +41,32 @@ type attempt struct {
 	unsure bool
 }
 
-// start runs a claimed job. sent is when the claim left: the lease can only be
-// longer than it looks from here.
-func (r *run) start(ctx context.Context, row *store.ClaimRow, queue *queueState, leaseToken int64, sent time.Time) *attempt {
+// admit takes on a job from a claim that left at sent. The row is copied, so that
+// a long job does not keep the args of its whole batch in memory.
+func (r *run) admit(ctx context.Context, row store.ClaimRow, queue *queueState, leaseToken int64, sent time.Time) *attempt {
 	h := r.handlers[row.Kind]
-	a := &attempt{run: r, row: row, handler: h, queue: queue, began: time.Now()}
+	a := &attempt{run: r, row: &row, handler: h, queue: queue, began: time.Now()}
 	a.Host, a.JobID, a.FencingToken, a.LeaseToken = &r.host, row.ID, row.FencingToken, leaseToken
 	a.Attempt, a.Seed, a.Kind, a.Queue = row.Attempt, row.Seed.Bytes, row.Kind, row.Queue
 	a.Until = a.began.Add(h.timeout + returnGrace)
 	// Not a child of ctx, whose lock every attempt would then take.
 	a.ctx, a.Cancel = context.WithCancelCause(claim.With(context.WithoutCancel(ctx), &a.Claim))
-	a.lapse = time.AfterFunc(r.cfg.Lease-a.began.Sub(sent), func() { a.lose(claim.Unconfirmed) })
-	a.overrun = time.AfterFunc(h.timeout+returnGrace, func() { a.abandon(context.DeadlineExceeded) })
+	a.leased(sent)
 	r.keeper.add(a)
 	a.Log(a.ctx, slog.LevelDebug, "lease_acquired")
-	go a.execute()
 	return a
+}
+
+// launch gives each attempt a goroutine. Each starts the next, which frees the
+// dispatcher at once and lets short jobs reuse a few warm stacks.
+func launch(attempts []*attempt) {
+	if len(attempts) > 0 {
+		first := attempts[0]
+		go func() {
+			launch(attempts[1:])
+			first.execute()
+		}()
+	}
 }
 
 // execute is the handler's goroutine. The dispatcher waits for it, unless it is abandoned.
@@ -90,7 +99,6 @@ func growStack(i int) byte {
 
 // returned frees the slot, with an outcome unless abandon has given one.
 func (a *attempt) returned(err, cause error) {
-	a.overrun.Stop()
 	out := a.classify(err, cause)
 	a.mu.Lock()
 	defer a.mu.Unlock()

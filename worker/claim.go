@@ -39,6 +39,7 @@ func (c *claiming) step(ctx context.Context) store.Step {
 
 // claimed starts the jobs of a claim that has committed, and plans the next look.
 func (d *dispatcher) claimed(c *claiming) {
+	attempts := make([]*attempt, len(c.rows))
 	for i := range c.rows {
 		row := &c.rows[i]
 		queue := d.plan.advance(row, c.sent)
@@ -46,8 +47,10 @@ func (d *dispatcher) claimed(c *claiming) {
 		if row.LimitKey != nil {
 			d.keepPace(d.handlers[row.Kind].pace)
 		}
-		d.busy[d.start(d.ctx, row, queue, c.params.LeaseToken, c.sent)] = struct{}{}
+		attempts[i] = d.admit(d.ctx, *row, queue, c.params.LeaseToken, c.sent)
+		d.busy[attempts[i]] = struct{}{}
 	}
+	launch(attempts)
 	d.running.Store(int32(len(d.busy)))
 	d.batch = min(2*d.batch, maxBatch)
 

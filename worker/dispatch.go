@@ -134,9 +134,9 @@ func (d *dispatcher) needsRound() bool {
 }
 
 // roundAt is when the next round may begin. A round costs as much as a dozen
-// jobs, so under a backlog it waits a moment for an eighth of the slots.
+// jobs, so under a backlog it waits a moment for a quarter of the slots.
 func (d *dispatcher) roundAt() time.Time {
-	if d.fullClaims == 0 || d.cfg.Concurrency-len(d.busy) >= min(d.cfg.Concurrency/8, maxBatch) {
+	if d.fullClaims == 0 || d.cfg.Concurrency-len(d.busy) >= min(d.cfg.Concurrency/4, maxBatch) {
 		return time.Time{}
 	}
 	return d.claimedAt.Add(linger)

@@ -177,7 +177,6 @@ func (d *dispatcher) explainMissed(missed []*attempt) {
 
 // exit ends an attempt that left its job in state, or that was stale if state is empty.
 func (d *dispatcher) exit(a *attempt, state string) {
-	a.lapse.Stop()
 	d.keeper.remove(a)
 	out := a.outcome
 	level := slog.LevelInfo

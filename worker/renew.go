@@ -130,9 +130,7 @@ func (k *keeper) renew(ctx context.Context) (skipped bool, err error) {
 	for _, row := range renewed {
 		a := waiting[lease{row.ID, row.LeaseToken}]
 		delete(waiting, lease{row.ID, row.LeaseToken})
-		if !a.decided.Load() {
-			a.lapse.Reset(cfg.Lease - time.Since(sent))
-		}
+		a.leased(sent)
 		a.observe(Event{Name: EventLeaseRenewed})
 	}
 	owned, err := k.check(ctx, slices.Collect(maps.Values(waiting)))

@@ -20,9 +20,9 @@ import (
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
-// run is one call of Run or Drain. It has three loops: the dispatcher claims
-// jobs and stores outcomes, the keeper renews leases and listens, and upkeep
-// does everything that can wait a second.
+// run is one call of Run or Drain. It has four loops: the dispatcher claims
+// jobs and stores outcomes, the keeper renews leases and listens, watch keeps
+// the local deadlines, and upkeep does everything that can wait a second.
 type run struct {
 	cfg       Config
 	host      claim.Host
@@ -105,6 +105,7 @@ func (r *run) work(ctx context.Context, drain bool) error {
 		return err
 	}
 	loops.Go(func() { r.keeper.loop(background) })
+	loops.Go(func() { r.watch(background) })
 	return newDispatcher(background, r, drain).loop(ctx)
 }
 

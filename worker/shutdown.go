@@ -25,11 +25,7 @@ func (d *dispatcher) shutDown() error {
 	// Any outage leaves a claim that may have committed, which is worth only a short wait.
 	d.finishWithin(d.ctx, returnGrace, d.idle)
 
-	left := d.keeper.all()
-	for _, a := range left {
-		a.lapse.Stop()
-	}
-	if len(left) > 0 {
+	if left := d.keeper.all(); len(left) > 0 {
 		return fmt.Errorf("fencepost: stopped without storing the outcome of %d job(s), which will run again when their leases expire", len(left))
 	}
 	return nil
