@@ -53,9 +53,12 @@ CREATE TABLE fencepost.waiters (
 -- +goose StatementBegin
 CREATE FUNCTION fencepost.rate_opens_at(bucket text, bucket_key text, step interval, burst integer) RETURNS timestamptz
 LANGUAGE plpgsql STABLE STRICT AS $$
+DECLARE
+    full_at timestamptz;
+    held_until timestamptz;
 BEGIN
-    RETURN greatest(statement_timestamp(),
-        (SELECT b.full_at FROM fencepost.buckets b WHERE b.name = bucket AND b.key = bucket_key)) - (burst - 1) * step;
+    SELECT b.full_at, b.held_until INTO full_at, held_until FROM fencepost.buckets b WHERE b.name = bucket AND b.key = bucket_key;
+    RETURN greatest(held_until, greatest(statement_timestamp(), full_at) - (burst - 1) * step);
 END
 $$;
 -- +goose StatementEnd

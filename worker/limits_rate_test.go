@@ -163,7 +163,7 @@ func TestLimitRaisedRateAppliesAtOnceButKeepsHolds(t *testing.T) {
 	}, slow)
 	b.await("completed", 1, 2)
 	stop()
-	b.run(worker.Config{}, nil, at(worker.Rate{Limit: 100}))
+	b.run(worker.Config{}, nil, at(worker.Rate{Limit: 100, Burst: 1_000_000}))
 	b.awaitNoTurns()
 	b.await("completed", 1, 2, 4)
 	b.await("queued", 3)

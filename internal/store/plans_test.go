@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -178,5 +179,43 @@ func TestTheCursorSkipsWhatAnOldSnapshotKeepsAlive(t *testing.T) {
 	s.after = store.ClaimRow{}
 	if without := claim(10); withCursor > 2*first || without < withCursor+300 {
 		t.Errorf("buffers: %d at first; after 20,000 claims, %d with the cursor and %d without", first, withCursor, without)
+	}
+}
+
+func TestTheGateStaysCheapAndLeavesThePlannerAlone(t *testing.T) {
+	t.Parallel()
+	ctx, s := t.Context(), newSession(t, testdb.New(t))
+	s.store(1, due)
+	s.buffers(func(ctx context.Context, q *store.Queries) error {
+		rows, err := s.claim(ctx, q, 1)
+		return counted(len(rows), 1, err)
+	})
+	testdb.Exec(t, s.conn, `VACUUM ANALYZE fencepost.jobs`)
+	// scans runs one ledger transaction, with its gate, and returns the scans of the whole table in it.
+	scans := func(key int) (n int) {
+		const scanned = `SELECT pg_stat_get_xact_numscans('fencepost.jobs'::regclass)::integer`
+		if err := pgx.BeginFunc(ctx, s.conn, func(tx pgx.Tx) error {
+			n = -testdb.Value[int](t, tx, scanned)
+			opened, err := store.New(tx).OpenEffect(ctx, store.OpenEffectParams{
+				JobID: s.after.ID, FencingToken: 1, LeaseToken: 7, Scope: "s", Key: fmt.Sprint(key), Method: "once",
+			})
+			if err := errors.Join(counted(int(opened), 1, err), store.New(tx).SealLedger(ctx)); err != nil {
+				return err
+			}
+			testdb.Exec(t, tx, `SET CONSTRAINTS ALL IMMEDIATE`)
+			if setting := testdb.Value[string](t, tx, `SHOW enable_seqscan`); setting != "on" {
+				t.Errorf("enable_seqscan is %s for the user's statements", setting)
+			}
+			n += testdb.Value[int](t, tx, scanned)
+			return nil
+		}); err != nil {
+			t.Fatal(err)
+		}
+		return n
+	}
+	for key := range 8 { // past the point where a plan is kept
+		if n := scans(key); n != 0 {
+			t.Fatalf("ledger transaction %d scanned the jobs table %d times", key, n)
+		}
 	}
 }
