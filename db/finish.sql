@@ -41,7 +41,7 @@ WITH owned AS MATERIALIZED (
     ) o
 )
 UPDATE fencepost.jobs j
-SET state = owned.state, attempt = j.attempt - owned.refund::integer,
+SET state = owned.state, attempt = greatest(0, j.attempt - owned.refund::integer),
     run_at = CASE WHEN owned.state = 'queued' AND owned.delay_us >= 0
         THEN statement_timestamp() + owned.delay_us * interval '1 microsecond' ELSE j.run_at END,
     finished_at = CASE WHEN owned.state <> 'queued' THEN statement_timestamp() END,
@@ -53,7 +53,7 @@ RETURNING j.id, j.state;
 -- name: Unclaim :execrows
 -- Hands back the jobs of a claim whose reply was lost, which nobody started.
 UPDATE fencepost.jobs j
-SET state = 'queued', attempt = j.attempt - 1, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
+SET state = 'queued', attempt = greatest(0, j.attempt - 1), lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
 WHERE j.id = ANY (ARRAY(
     SELECT o.id FROM fencepost.jobs o
     WHERE o.state = 'running' AND o.lease_token = ANY (sqlc.arg(lease_tokens)::bigint[])

@@ -16,7 +16,8 @@ import (
 	"github.com/fencepost-go/fencepost/retry"
 )
 
-// recordTimeout is how long External keeps trying to store a call's outcome.
+// recordTimeout is how long External keeps trying to store a call's outcome,
+// unless the job's timeout leaves it longer.
 const recordTimeout = time.Minute
 
 // ending is how one try ended, as the ledger stores it.
@@ -81,7 +82,7 @@ var errSuperseded = errors.New("another job or an operator has taken over the ca
 // record stores how the try ended. It ignores the handler's cancellation, so
 // that a call that succeeds during shutdown is kept, and it outlasts a short outage.
 func (t try) record(ctx context.Context, end ending) error {
-	limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), recordTimeout)
+	limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(recordTimeout, time.Until(t.claim.Until)))
 	defer cancel()
 	err := backoff.Retry(func() error {
 		err := t.write(limit, end)
@@ -101,12 +102,13 @@ func (t try) record(ctx context.Context, end ending) error {
 }
 
 func (t try) write(ctx context.Context, end ending) error {
-	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
-	defer cancel()
+	// The deadline starts afterwards: giving up would lose the place in a busy pool's queue.
 	conn, err := t.claim.Pool.Acquire(ctx)
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, commitTimeout)
+	defer cancel()
 	defer conn.Release() // which closes a connection that is left in a transaction
 
 	c, id := t.claim, t.id()

@@ -7,7 +7,7 @@ import (
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
-const adoptBatch = 200
+const maxAdoptBatch = 200
 
 // adopt gives limit keys to one batch of jobs that have none although their kind
 // is limited, because they come from before the limits or from an older deploy.
@@ -23,11 +23,13 @@ func (d *dispatcher) adopt(heads []store.SurveyRow) bool {
 	h := d.handlers[heads[i].Kind]
 	var jobs []store.UnkeyedJobsRow
 	if !d.settled(d.control.read(d.ctx, func(q *store.Queries) (err error) {
-		jobs, err = q.UnkeyedJobs(d.ctx, store.UnkeyedJobsParams{Kind: h.Name, Batch: adoptBatch})
+		jobs, err = q.UnkeyedJobs(d.ctx, store.UnkeyedJobsParams{Kind: h.Name, Batch: int32(d.adoptBatch)})
 		return err
 	})) {
+		d.adoptBatch = max(1, d.adoptBatch/4)
 		return false
 	}
+	d.adoptBatch = min(2*d.adoptBatch, maxAdoptBatch)
 
 	var keys store.KeyJobsParams
 	for _, job := range jobs {

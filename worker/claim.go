@@ -24,7 +24,7 @@ func (d *dispatcher) newClaiming() *claiming {
 	// worker hand them back if the reply is lost.
 	c.params = store.ClaimParams{
 		LeaseToken: 1 + rand.Int64N(leaseTokens-1), Owner: d.id, LeaseUs: d.cfg.Lease.Microseconds(),
-		Slots: int32(min(d.cfg.Concurrency-len(d.busy), d.batch)),
+		Slots: int32(min(d.cfg.Concurrency-len(d.busy), d.claimBatch)),
 	}
 	d.plan.describe(&c.params, c.sent)
 	return c
@@ -52,12 +52,12 @@ func (d *dispatcher) claimed(c *claiming) {
 	}
 	launch(attempts)
 	d.running.Store(int32(len(d.busy)))
-	d.batch = min(2*d.batch, maxBatch)
 
 	if len(c.rows) > 0 {
 		d.lookGap = firstLook
 	}
 	d.claimedAt, d.claimTook = time.Now(), time.Since(c.sent)
+	d.resizeClaims(len(c.rows))
 	d.fullClaims++
 	gap := busyLook
 	if d.hungry = len(c.rows) == int(c.params.Slots); !d.hungry {
@@ -65,6 +65,17 @@ func (d *dispatcher) claimed(c *claiming) {
 		d.plan.restLimited(c)
 	}
 	d.lookAt = earliest(d.lookAt, d.claimedAt.Add(gap))
+}
+
+// resizeClaims keeps a claim, whose reply carries the args, well within the
+// lease and the deadline, however large the args or slow the network.
+func (d *dispatcher) resizeClaims(claimed int) {
+	switch budget := min(d.cfg.Lease, d.cfg.controlTimeout()) / 4; {
+	case d.claimTook > budget && claimed > 0:
+		d.claimBatch = max(1, claimed/2)
+	case d.claimTook < budget/2 && claimed == d.claimBatch:
+		d.claimBatch = min(2*d.claimBatch, maxBatch)
+	}
 }
 
 // keepPace plans a claim for when a rate that has just given a start gives the

@@ -29,7 +29,7 @@ type Config struct {
 	// handler's time: the worker renews it every third.
 	Lease time.Duration
 	// Logger receives the worker's events. The default passes warnings and
-	// errors to slog.Default().
+	// errors to slog.Default(). A handler that blocks holds up the worker.
 	Logger *slog.Logger
 
 	// Queues restricts the worker to these queues. By default it runs its kinds
@@ -62,8 +62,8 @@ type Config struct {
 	Middleware []Middleware
 	// OnDead is called after a job's death has committed, by the worker that ran
 	// its last attempt or that reaped it, whether or not it handles the kind. Its
-	// context ends after 10 seconds. A crash can skip the call, so use it for
-	// alerts and not for bookkeeping.
+	// context ends after 10 seconds. Eight calls run at once. A crash, or a backlog of
+	// 10,000 calls, can skip one, so use it for alerts and not for bookkeeping.
 	OnDead func(ctx context.Context, job Job[json.RawMessage], cause error)
 	// Observer receives what metrics and traces need; see package telemetry.
 	Observer Observer

@@ -9,11 +9,17 @@ import (
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
-const onDeadTimeout = 10 * time.Second
+const (
+	onDeadTimeout = 10 * time.Second
+	// So many calls of OnDead run at once, and so many more may wait.
+	mournersAtOnce, mournersWaiting = 8, 10_000
+)
 
 // mourner calls Config.OnDead away from the worker's loops, which it must not hold up.
 type mourner struct {
 	cfg *Config
+	// turns has a value for each call that runs.
+	turns chan struct{}
 
 	mu    sync.Mutex
 	calls int
@@ -22,16 +28,22 @@ type mourner struct {
 }
 
 func newMourner(cfg *Config) *mourner {
-	return &mourner{cfg: cfg, quiet: make(chan struct{}, 1)}
+	return &mourner{cfg: cfg, turns: make(chan struct{}, mournersAtOnce), quiet: make(chan struct{}, 1)}
 }
 
 func (m *mourner) mourn(ctx context.Context, row *store.ClaimRow, cause error) {
 	if m.cfg.OnDead == nil {
 		return
 	}
-	m.count(1)
+	if m.count(1) > mournersAtOnce+mournersWaiting {
+		m.count(-1)
+		m.cfg.Logger.ErrorContext(ctx, "on_dead_skipped", "job_id", row.ID, "hint", "jobs die faster than Config.OnDead returns")
+		return
+	}
 	go func() {
 		defer m.count(-1)
+		m.turns <- struct{}{}
+		defer func() { <-m.turns }()
 		// The job is over, so ledger calls are refused as outside one.
 		ctx, cancel := context.WithTimeout(claim.With(context.WithoutCancel(ctx), nil), onDeadTimeout)
 		defer cancel()

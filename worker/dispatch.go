@@ -41,6 +41,8 @@ type dispatcher struct {
 	aside    aside
 	// orphans are the lease tokens of claims that may have committed unseen.
 	orphans []int64
+	// rechecks are orphans that were not found, in case their commit was still under way.
+	rechecks []recheck
 
 	// hungry is true while a claim might find something.
 	hungry   bool
@@ -52,8 +54,11 @@ type dispatcher struct {
 	// failures counts the round trips that have failed in a row; none is made before retryAt.
 	failures int
 	retryAt  time.Time
-	// batch is the most to claim at once. It shrinks after a failure, in case the reply was too large.
-	batch int
+	// roundFailed and looked say how the last round ended, and whether a look came after it.
+	roundFailed, looked bool
+	// The most to claim, to finish and to adopt at once. Each shrinks after trouble
+	// that the size of a batch, or one job in it, may have caused.
+	claimBatch, finishBatch, adoptBatch int
 	// fullClaims counts the claims in a row that filled their slots. The last one
 	// took claimTook, and ended at claimedAt.
 	fullClaims int
@@ -65,7 +70,8 @@ type dispatcher struct {
 func newDispatcher(ctx context.Context, r *run, drain bool) *dispatcher {
 	return &dispatcher{
 		run: r, ctx: ctx, drain: drain, plan: newPlan(r), busy: map[*attempt]struct{}{},
-		hungry: true, lookGap: firstLook, batch: maxBatch, timer: time.NewTimer(0),
+		hungry: true, lookGap: firstLook, claimBatch: maxBatch, finishBatch: maxBatch, adoptBatch: maxAdoptBatch,
+		timer: time.NewTimer(0),
 	}
 }
 
@@ -107,6 +113,7 @@ func (d *dispatcher) step() bool {
 		d.ended, d.locked = append(d.ended, d.locked...), nil
 	}
 	d.tendAside(now)
+	d.recheckOrphans(now)
 	lookAt := d.lookAt
 	paced := !d.paceAt.IsZero() && !now.Before(d.paceAt)
 	if paced {
@@ -117,10 +124,14 @@ func (d *dispatcher) step() bool {
 		d.hungry, d.lookGap, lookAt = true, firstLook, lookAt.Add(linger)
 		d.plan.wakeLimited()
 	}
+	roundDue := d.needsRound() && !now.Before(d.roundAt())
 	switch {
-	case d.canClaim() && !now.Before(lookAt):
+	// However slow looks are, or however they fail, rounds get every other turn.
+	case d.canClaim() && !now.Before(lookAt) && (!d.looked || !roundDue):
 		d.look(now)
-	case d.needsRound() && !now.Before(d.roundAt()):
+		d.looked = true
+	case roundDue:
+		d.looked = false
 		d.gather()
 		d.round()
 	default:
@@ -179,39 +190,6 @@ func (d *dispatcher) gather() {
 	}
 }
 
-// round stores outcomes and claims jobs in one transaction.
-func (d *dispatcher) round() {
-	f := d.newFinish(&d.ended)
-	steps := f.steps(d.ctx)
-	if orphans := d.orphans; len(orphans) > 0 {
-		steps = append(steps, func(q *store.Queries) error {
-			_, err := q.Unclaim(d.ctx, orphans)
-			return err
-		})
-	}
-	// After a failure the outcomes go alone, so that a claim cannot hold them up.
-	var c *claiming
-	if d.canClaim() && (d.failures == 0 || len(steps) == 0) {
-		c = d.newClaiming()
-		steps = append(steps, c.step(d.ctx))
-	}
-
-	if !d.settled(d.control.write(d.ctx, steps...)) {
-		f.failed()
-		if c != nil {
-			d.orphans, d.batch = append(d.orphans, c.params.LeaseToken), max(1, int(c.params.Slots)/4)
-		}
-		return
-	}
-	if len(d.orphans) > 0 {
-		d.orphans, d.hungry, d.lookAt = nil, true, time.Time{}
-	}
-	if c != nil {
-		d.claimed(c)
-	}
-	f.stored()
-}
-
 // settled notes the result of a round trip, and reports whether it succeeded.
 func (d *dispatcher) settled(err error) bool {
 	if err == nil {
@@ -246,6 +224,9 @@ func (d *dispatcher) nextWake() time.Time {
 	}
 	if !d.paceAt.IsZero() {
 		at = earliest(at, d.paceAt)
+	}
+	for _, r := range d.rechecks {
+		at = earliest(at, r.at)
 	}
 	if len(d.locked) > 0 {
 		at = earliest(at, d.unlockAt)

@@ -40,7 +40,7 @@ func (d *dispatcher) newFinish(from *[]*attempt) *finish {
 	f := &finish{d: d, states: make(map[int64]string, min(len(*from), maxBatch))}
 	*from = slices.DeleteFunc(*from, func(a *attempt) bool {
 		// Replies name only the job, so two attempts at one job go in different rounds.
-		if _, twice := f.states[a.JobID]; twice || len(f.attempts) == maxBatch {
+		if _, twice := f.states[a.JobID]; twice || len(f.attempts) == d.finishBatch {
 			return false
 		}
 		f.attempts, f.states[a.JobID] = append(f.attempts, a), ""

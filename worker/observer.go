@@ -6,7 +6,8 @@ import (
 )
 
 // Observer is told what a worker does. Its methods are called from many
-// goroutines, and must be quick. Later releases may report further events.
+// goroutines, the worker's own among them, and must be quick and not panic.
+// Later releases may report further events.
 type Observer interface {
 	Observe(ctx context.Context, event Event)
 	// LedgerCall is called as a ledger call begins; method is "once" or

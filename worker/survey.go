@@ -32,6 +32,9 @@ func (d *dispatcher) look(now time.Time) {
 		heads, err = q.Survey(d.ctx, d.kinds)
 		return err
 	})) {
+		// Claims from the cursors may work all the same.
+		d.plan.surveyAt = time.Now().Add(max(time.Second, time.Since(now)))
+		d.hungry, d.lookAt = true, d.plan.surveyAt
 		return
 	}
 	took := time.Since(now)
