@@ -87,6 +87,10 @@ var (
 		Names:    []string{"plan_cache_mode", "jit"},
 		Settings: []string{"force_custom_plan", "off"},
 	}
+	sampleSettings = store.AdminSwapSettingsParams{
+		Names:    []string{"plan_cache_mode", "jit", "enable_seqscan"},
+		Settings: []string{"force_custom_plan", "off", "off"},
+	}
 	writeSettings = store.AdminSwapSettingsParams{
 		Names:    []string{"plan_cache_mode", "jit", "enable_seqscan", "lock_timeout"},
 		Settings: []string{"force_custom_plan", "off", "off", "100ms"},

@@ -31,6 +31,19 @@ type BulkResult struct {
 // SelectJobs counts the jobs that match a filter, which must name a state. The
 // count is exact, so unlike other reads it takes longer the more jobs are in that state.
 func SelectJobs(ctx context.Context, db DB, filter JobFilter) (Selection, error) {
+	return selectJobs(ctx, db, filter, 0, scanSettings)
+}
+
+// SelectSomeJobs is [SelectJobs], but stops counting at most, which must be
+// positive. An action on the selection then takes the oldest so many.
+func SelectSomeJobs(ctx context.Context, db DB, filter JobFilter, most int) (Selection, error) {
+	if most < 1 {
+		return Selection{}, refuse(ErrInvalid, "most is %d; it must be positive", most)
+	}
+	return selectJobs(ctx, db, filter, most, sampleSettings)
+}
+
+func selectJobs(ctx context.Context, db DB, filter JobFilter, most int, settings store.AdminSwapSettingsParams) (Selection, error) {
 	f, err := filter.tidy()
 	if err != nil {
 		return Selection{}, err
@@ -38,12 +51,12 @@ func SelectJobs(ctx context.Context, db DB, filter JobFilter) (Selection, error)
 	if f.State == "" {
 		return Selection{}, refuse(ErrInvalid, "a bulk action needs a state, such as dead or queued")
 	}
-	return transact(ctx, db, scanSettings, func(q *store.Queries) (Selection, error) {
+	return transact(ctx, db, settings, func(q *store.Queries) (Selection, error) {
 		now, err := q.AdminNow(ctx)
 		if err != nil {
 			return Selection{}, err
 		}
-		found, err := q.AdminSelectJobs(ctx, store.AdminSelectJobsParams{State: f.State, Kind: f.Kind, Queue: f.Queue, AsOf: now})
+		found, err := q.AdminSelectJobs(ctx, store.AdminSelectJobsParams{State: f.State, Kind: f.Kind, Queue: f.Queue, AsOf: now, StopAt: int64(most)})
 		return Selection{f, now, found.Total}, err
 	})
 }

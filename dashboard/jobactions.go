@@ -66,17 +66,24 @@ func (h *handler) changeJob(ctx context.Context, r *http.Request, done string, c
 	return withQuery(jobRoute(id), tally(done, 1, nil)...), change(ctx, h.pool, id, signedNote(r))
 }
 
+// mostAtOnce bounds a bulk action, and with it the time that counting takes.
+const mostAtOnce = 5000
+
 func (h *handler) askAboutJobs(ctx context.Context, r *http.Request, verb string, applies func(string) bool, consequences ...string) (*question, error) {
 	filter := jobFilter(r)
 	if !applies(filter.State) {
 		return nil, refuse(http.StatusBadRequest, "%s does not apply to jobs in the state %.40q. Start from a list of jobs.", verb, filter.State)
 	}
-	s, err := admin.SelectJobs(ctx, h.pool, filter)
+	s, err := admin.SelectSomeJobs(ctx, h.pool, filter, mostAtOnce+1)
 	if err != nil {
 		return nil, err
 	}
 	if s.Count == 0 {
 		return nil, refuse(http.StatusConflict, "No %s job matches any more, so there is nothing to do.", s.State)
+	}
+	if s.Count > mostAtOnce {
+		s.Count = mostAtOnce
+		consequences = append(consequences, "More jobs match, and this takes the oldest. Repeat it for the rest, or use the fencepost command, which takes any number.")
 	}
 	button := verb + " " + plural(s.Count, s.State+" job", s.State+" jobs")
 	return &question{

@@ -7,8 +7,8 @@ FROM (SELECT unnest(sqlc.arg(names)::text[]) AS name, unnest(sqlc.arg(settings):
 SELECT statement_timestamp()::timestamptz AS now;
 
 -- name: AdminSelectJobs :one
--- Counts the matching jobs and returns the first ids. The two conditions that
--- are always true let a custom plan use the partial indexes.
+-- Counts the matching jobs, up to stop_at unless that is zero, and returns the first
+-- ids. The two conditions that are always true let a custom plan use the partial indexes.
 WITH matching AS MATERIALIZED (
     SELECT j.id FROM fencepost.jobs j
     WHERE j.state = sqlc.arg(state)::text
@@ -17,6 +17,7 @@ WITH matching AS MATERIALIZED (
         AND (sqlc.arg(kind)::text = '' OR j.kind = sqlc.arg(kind)::text)
         AND (sqlc.arg(queue)::text = '' OR j.queue = sqlc.arg(queue)::text)
         AND coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz)) <= sqlc.arg(as_of)::timestamptz
+    LIMIT nullif(sqlc.arg(stop_at)::bigint, 0)
 )
 SELECT (SELECT count(*) FROM matching) AS total,
     ARRAY(SELECT matching.id FROM matching ORDER BY matching.id LIMIT sqlc.arg(most)::bigint)::bigint[] AS ids;

@@ -216,17 +216,19 @@ WITH matching AS MATERIALIZED (
         AND ($3::text = '' OR j.kind = $3::text)
         AND ($4::text = '' OR j.queue = $4::text)
         AND coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz)) <= $5::timestamptz
+    LIMIT nullif($6::bigint, 0)
 )
 SELECT (SELECT count(*) FROM matching) AS total,
     ARRAY(SELECT matching.id FROM matching ORDER BY matching.id LIMIT $1::bigint)::bigint[] AS ids
 `
 
 type AdminSelectJobsParams struct {
-	Most  int64
-	State string
-	Kind  string
-	Queue string
-	AsOf  time.Time
+	Most   int64
+	State  string
+	Kind   string
+	Queue  string
+	AsOf   time.Time
+	StopAt int64
 }
 
 type AdminSelectJobsRow struct {
@@ -234,8 +236,8 @@ type AdminSelectJobsRow struct {
 	Ids   []int64
 }
 
-// Counts the matching jobs and returns the first ids. The two conditions that
-// are always true let a custom plan use the partial indexes.
+// Counts the matching jobs, up to stop_at unless that is zero, and returns the first
+// ids. The two conditions that are always true let a custom plan use the partial indexes.
 func (q *Queries) AdminSelectJobs(ctx context.Context, arg AdminSelectJobsParams) (AdminSelectJobsRow, error) {
 	row := q.db.QueryRow(ctx, adminSelectJobs,
 		arg.Most,
@@ -243,6 +245,7 @@ func (q *Queries) AdminSelectJobs(ctx context.Context, arg AdminSelectJobsParams
 		arg.Kind,
 		arg.Queue,
 		arg.AsOf,
+		arg.StopAt,
 	)
 	var i AdminSelectJobsRow
 	err := row.Scan(&i.Total, &i.Ids)
