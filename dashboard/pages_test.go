@@ -46,7 +46,7 @@ func TestLargeCountsAreLabelledAsEstimates(t *testing.T) {
 	s.exec("INSERT INTO fencepost.jobs (kind) SELECT 'export' FROM generate_series(1, 21000)")
 	s.get("/").shows("An estimated", "Waiting ~an estimated", "A count with ~ is an estimate")
 	s.get("/jobs?kind=rare").shows("None so far", "Next page").omits("No job matches")
-	s.get("/jobs/cancel?state=queued").shows("Cancel 21,000 queued jobs?")
+	s.get("/jobs/cancel?state=queued").shows("Cancel 5,000 queued jobs?", "More jobs match")
 }
 
 func TestTimelineSaysWhichAttemptCharged(t *testing.T) {
