@@ -29,7 +29,7 @@ type Config struct {
 	// handler's time: the worker renews it every third.
 	Lease time.Duration
 	// Logger receives the worker's events. The default passes warnings and
-	// errors to slog.Default(). A handler that blocks holds up the worker.
+	// errors to slog.Default(). If it blocks, so does the worker.
 	Logger *slog.Logger
 
 	// Queues restricts the worker to these queues. By default it runs its kinds

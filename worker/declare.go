@@ -68,8 +68,3 @@ func (d declaration) agrees(other declaration) error {
 	}
 	return nil
 }
-
-// interval writes d for PostgreSQL. It uses no days, which vary in length.
-func interval(d time.Duration) string {
-	return fmt.Sprintf("%d hours %d seconds %d microseconds", d/time.Hour, d%time.Hour/time.Second, d%time.Second/time.Microsecond)
-}

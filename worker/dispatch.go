@@ -201,11 +201,6 @@ func (d *dispatcher) settled(err error) bool {
 	return false
 }
 
-// outagePause is how long to wait after so many failures in a row before this one.
-func outagePause(failures int) time.Duration {
-	return min(25*time.Millisecond<<min(failures, 10), time.Second)
-}
-
 // nextWake is when step will have something to do even if no message comes.
 func (d *dispatcher) nextWake() time.Time {
 	now := time.Now()
@@ -264,11 +259,4 @@ func (d *dispatcher) drained() (bool, error) {
 		return true, fmt.Errorf("%w, and jobs are still due", err)
 	}
 	return !pending, nil
-}
-
-func earliest(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
 }

@@ -115,7 +115,7 @@ func (k Kind[T]) build(job *NewJob, item Item[T], shared []Option) (err error) {
 			if opt == nil {
 				continue
 			}
-			if err := opt(job); err != nil {
+			if err := opt.apply(job); err != nil {
 				return err
 			}
 		}

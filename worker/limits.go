@@ -2,15 +2,11 @@ package worker
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"time"
 
-	"github.com/fencepost-go/fencepost/internal/claim"
 	"github.com/fencepost-go/fencepost/internal/input"
-	"github.com/fencepost-go/fencepost/internal/store"
-	"github.com/fencepost-go/fencepost/retry"
 )
 
 const (
@@ -113,42 +109,4 @@ func (r Rate) validate(field string) error {
 func (r Rate) step() time.Duration {
 	per, unit := int64(cmp.Or(r.Per, time.Second)), int64(r.Limit)*int64(time.Microsecond)
 	return microseconds((per + unit - 1) / unit)
-}
-
-// HoldRate stops all workers from starting jobs under the Limits.Rate of this
-// job's kind, and of every kind that shares it, for d, at most 7 days. Call it
-// from a handler that a provider has told to slow down. Starts then resume at
-// the rate, without a burst. A hold never shortens an earlier one.
-func HoldRate(ctx context.Context, d time.Duration) error {
-	return holdRate(ctx, "Rate", d)
-}
-
-// HoldKeyRate is [HoldRate] for the Limits.KeyRate of this job's key.
-func HoldKeyRate(ctx context.Context, d time.Duration) error {
-	return holdRate(ctx, "KeyRate", d)
-}
-
-func holdRate(ctx context.Context, field string, d time.Duration) error {
-	c := claim.From(ctx)
-	if c == nil {
-		return fmt.Errorf("fencepost: Hold%s needs the context of a running job", field)
-	}
-	if c.Lost() {
-		return ErrLeaseLost
-	}
-	got, err := store.New(c.Pool).HoldRate(ctx, store.HoldRateParams{
-		JobID: c.JobID, FencingToken: c.FencingToken, LeaseToken: c.LeaseToken,
-		PerKey: field == "KeyRate", HoldUs: min(max(d, 0), retry.MaxDelay).Microseconds(),
-	})
-	switch {
-	case err != nil && c.Lost(): // losing the lease ended ctx under the query
-		return ErrLeaseLost
-	case err != nil:
-		return fmt.Errorf("fencepost: hold the rate of kind %q: %w", c.Kind, err)
-	case !got.Owned:
-		return ErrLeaseLost
-	case !got.Held:
-		return fmt.Errorf("fencepost: kind %q has no Limits.%s to hold", c.Kind, field)
-	}
-	return nil
 }

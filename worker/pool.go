@@ -86,12 +86,3 @@ func (r *run) reserve(ctx context.Context, loops *sync.WaitGroup) {
 		}
 	}
 }
-
-// sleep waits for d or for ctx to end, and reports whether ctx is still live.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}

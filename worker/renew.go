@@ -4,19 +4,12 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/fencepost-go/fencepost/internal/store"
-)
-
-// What a notification can say, besides "kind:" and the kind of a new job.
-const (
-	topicWork   = "work"
-	topicLeases = "leases"
 )
 
 // keeper renews the leases on a connection that nothing else can hold up, and
@@ -172,36 +165,4 @@ func owners(ctx context.Context, conn *spare, attempts []*attempt) (map[int64]st
 		jobs[row.ID] = row
 	}
 	return jobs, err
-}
-
-// listen takes notifications until the given time, or until one asks for a check.
-func (k *keeper) listen(ctx context.Context, until time.Time) error {
-	ctx, cancel := context.WithDeadline(ctx, until)
-	defer cancel()
-	if !k.conn.connected() {
-		return k.conn.connect(context.WithoutCancel(ctx))
-	}
-	for !k.checkAt.IsZero() {
-		// No other goroutine uses this connection, so the turn is not needed.
-		if err := k.conn.conn.PgConn().WaitForNotification(ctx); err != nil {
-			if ctx.Err() != nil {
-				return nil
-			}
-			k.conn.close()
-			return err
-		}
-	}
-	return nil
-}
-
-// notified runs on loop's goroutine, inside whatever call reads the connection.
-func (k *keeper) notified(topic string) {
-	kind, isKind := strings.CutPrefix(topic, "kind:")
-	if isKind && k.run.handlers[kind] == nil {
-		return
-	}
-	if topic == topicLeases {
-		k.checkAt = time.Time{}
-	}
-	k.run.inbox.wake()
 }

@@ -6,8 +6,6 @@ import (
 	"time"
 )
 
-const day = 24 * time.Hour
-
 // Forever is the [Retention] period that turns that pruning off.
 const Forever time.Duration = 1<<63 - 1
 

@@ -69,5 +69,3 @@ func (u *upkeep) heartbeat(ctx context.Context) {
 		_ = u.declareSchedules(ctx, false, mine)
 	}
 }
-
-func microseconds(n int64) time.Duration { return time.Duration(n) * time.Microsecond }
