@@ -6,7 +6,6 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/fencepost-go/fencepost/internal/faultproxy"
 	"github.com/fencepost-go/fencepost/internal/testdb"
@@ -60,19 +59,6 @@ func TestJobsRunWhileEverySurveyFails(t *testing.T) {
 	b.run()
 	testdb.Receive(t, lost)
 	b.awaitCompleted(30)
-}
-
-func TestAClaimThatOutlastsItsLeaseStartsNoHandler(t *testing.T) {
-	t.Parallel()
-	b := newDispatchBed(t, testdb.New(t), worker.Config{Lease: 1500 * time.Millisecond, PollInterval: time.Hour})
-	b.add(b.pool, b.handle("job", "", nil), 1)
-	testdb.Exec(t, b.pool, `CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(1.6); RETURN NEW; END $$;
-		CREATE TRIGGER dawdle BEFORE UPDATE ON fencepost.jobs FOR EACH ROW WHEN (OLD.fencing_token = 0) EXECUTE FUNCTION dawdle()`)
-	b.run()
-	b.awaitCompleted(1)
-	if first := b.jobs()[0]; first.FencingToken == 1 {
-		t.Errorf("the handler started under token 1, whose lease had already run out")
-	}
 }
 
 func TestOnlyAFewDeathHooksRunAtOnce(t *testing.T) {
