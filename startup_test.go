@@ -73,9 +73,9 @@ func TestWorkerChecksTheSchemaAndRunsNoDDL(t *testing.T) {
 	t.Run("outdated", func(t *testing.T) {
 		t.Parallel()
 		s := newScene(t)
-		s.exec(`UPDATE fencepost.schema_version SET version = 2`)
+		s.exec(`UPDATE fencepost.schema_version SET version = 0`)
 		w := s.worker(s.pool(), worker.Config{}, succeed)
-		wantError(t, launch(t, w, w.Run).wait(), "at version 2", "migrations.Up")
+		wantError(t, launch(t, w, w.Run).wait(), "at version 0", "migrations.Up")
 	})
 	t.Run("newer", func(t *testing.T) {
 		t.Parallel()

@@ -49,8 +49,8 @@ func TestDoctorChecksTheSchema(t *testing.T) {
 	for _, check := range []string{"schema", "grants", "unserved", "in_doubt", "stuck_slots", "blocked_keys"} {
 		finding(t, pool, check, admin.SeverityOK, "")
 	}
-	testdb.Exec(t, pool, `UPDATE fencepost.schema_version SET version = 2`)
-	finding(t, pool, "schema", admin.SeverityError, "version 2")
+	testdb.Exec(t, pool, `UPDATE fencepost.schema_version SET version = 0`)
+	finding(t, pool, "schema", admin.SeverityError, "version 0")
 	testdb.Exec(t, pool, `UPDATE fencepost.schema_version SET version = 999`)
 	finding(t, pool, "schema", admin.SeverityWarning, "newer")
 }

@@ -31,7 +31,6 @@ func gooseCLI(t *testing.T, pool *pgxpool.Pool, args ...string) string {
 func TestGooseCLISharesTheHistory(t *testing.T) {
 	t.Parallel()
 	pool := testdb.Empty(t)
-	gooseCLI(t, pool, "up-to", "2")
 	must(t, migrations.Up(t.Context(), pool))
 	if out := gooseCLI(t, pool, "up"); !strings.Contains(out, "no migrations to run") {
 		t.Fatalf("goose did not see what Up had done: %s", out)

@@ -30,7 +30,7 @@ const childEnv = "FENCEPOST_TEST_MIGRATE"
 
 func TestMain(m *testing.M) {
 	// An application's own Go migration, under a number that Fencepost uses too.
-	goose.AddNamedMigrationContext("00002_orders.go", func(ctx context.Context, tx *sql.Tx) error {
+	goose.AddNamedMigrationContext("00001_orders.go", func(ctx context.Context, tx *sql.Tx) error {
 		_, err := tx.ExecContext(ctx, `CREATE TABLE orders (id bigint)`)
 		return err
 	}, nil)
@@ -139,17 +139,20 @@ func TestEachDownUndoesItsUp(t *testing.T) {
 	work(t, pool)
 }
 
-func TestUpgradeKeepsJobs(t *testing.T) {
+func TestDownStopsAtTheApplicationsView(t *testing.T) {
 	t.Parallel()
-	pool := testdb.Empty(t)
-	must(t, migrate.With(pool, migrations.FS, func(p *goose.Provider) error {
-		_, err := p.UpTo(t.Context(), 1)
+	pool := testdb.New(t)
+	testdb.Exec(t, pool, `CREATE VIEW backlog AS SELECT id FROM fencepost.jobs`)
+	err := migrate.With(pool, migrations.FS, func(p *goose.Provider) error {
+		_, err := p.DownTo(t.Context(), 0)
 		return err
-	}))
-	testdb.Exec(t, pool, `INSERT INTO fencepost.jobs (kind, args) VALUES ('probe', '1')`)
+	})
+	if store.Code(err) != "2BP01" {
+		t.Fatalf("Down returned %v, want an error about dependent objects", err)
+	}
 	must(t, migrations.Up(t.Context(), pool))
 	work(t, pool)
-	want(t, pool, "2", `SELECT count(*) FROM fencepost.jobs WHERE state = 'completed'`)
+	want(t, pool, "1", `SELECT count(*) FROM backlog`)
 }
 
 func TestEightProcessesMigrateBesideTheApplicationsHistory(t *testing.T) {
@@ -158,7 +161,7 @@ func TestEightProcessesMigrateBesideTheApplicationsHistory(t *testing.T) {
 	db := stdlib.OpenDB(*pool.Config().ConnConfig)
 	defer func() { must(t, db.Close()) }()
 	app, err := goose.NewProvider(goose.DialectPostgres, db, fstest.MapFS{
-		"00001_jobs.sql": {Data: []byte("-- +goose Up\nCREATE TABLE jobs (title text);\n")},
+		"00002_jobs.sql": {Data: []byte("-- +goose Up\nCREATE TABLE jobs (title text);\n")},
 	})
 	must(t, err)
 	_, err = app.Up(t.Context())

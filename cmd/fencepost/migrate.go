@@ -128,11 +128,8 @@ func (a *app) migrateDown(ctx context.Context, target *int64) error {
 
 // lostBelow names what a schema at version no longer holds.
 func lostBelow(version int64) string {
-	switch version {
-	case 0:
+	if version == 0 {
 		return "every job and the whole ledger"
-	case 1:
-		return "the whole ledger"
 	}
 	return "the data in their tables"
 }

@@ -18,7 +18,7 @@ func TestMigrateUpStatusAndDown(t *testing.T) {
 	c := cliOn(t, testdb.Empty(t))
 	const version = `SELECT version FROM fencepost.schema_version`
 	c.fails(exitFailure, `run "fencepost migrate up"`, "enqueue", "k")
-	mentions(t, c.ok("migrate", "status"), "1 pending 00001_jobs.sql", "fencepost migrate up")
+	mentions(t, c.ok("migrate", "status"), "1 pending 00001_schema.sql", "fencepost migrate up")
 	c.expect("", `SELECT to_regclass('public.fencepost_migrations')`)
 
 	mentions(t, c.ok("migrate", "up"), fmt.Sprintf("from version 0 to %d", store.Version))
@@ -33,8 +33,8 @@ func TestMigrateUpStatusAndDown(t *testing.T) {
 	c.fails(exitUsage, "0 or more", "migrate", "down", "--to", "-1", "--yes")
 	c.expect(fmt.Sprint(store.Version), version)
 	c.typing("y\n").ok("migrate", "down")
-	c.expect(fmt.Sprint(store.Version-1), version)
-	if got := decoded[map[string]int](c, "migrate", "down", "--to", "0", "--yes"); got["from"] != store.Version-1 || got["to"] != 0 {
+	mentions(t, c.ok("migrate", "up"), fmt.Sprintf("from version %d to %d", store.Version-1, store.Version))
+	if got := decoded[map[string]int](c, "migrate", "down", "--to", "0", "--yes"); got["from"] != store.Version || got["to"] != 0 {
 		t.Errorf("result: %v", got)
 	}
 	c.expect("", `SELECT to_regnamespace('fencepost')`)
@@ -63,13 +63,13 @@ func TestMigrateExportAddsFilesAndReplacesNone(t *testing.T) {
 		}
 	}
 
-	first, last := filepath.Join(dir, names[0]), filepath.Join(dir, names[len(names)-1])
+	first := filepath.Join(dir, names[0])
 	must(t, os.Remove(first))
 	mentions(t, c.ok("migrate", "export", dir), "Wrote 1 file;")
-	must(t, os.Remove(first))
-	must(t, os.WriteFile(last, []byte("edited"), 0o600))
-	c.fails(exitFailure, last+" differs", "migrate", "export", dir)
-	if _, err := os.Stat(first); err == nil {
-		t.Error("a refused export wrote a file")
+	mentions(t, c.ok("migrate", "export", dir), "Wrote 0 files;")
+	must(t, os.WriteFile(first, []byte("edited"), 0o600))
+	c.fails(exitFailure, first+" differs", "migrate", "export", dir)
+	if got, _ := os.ReadFile(first); string(got) != "edited" {
+		t.Error("a refused export replaced the file")
 	}
 }
