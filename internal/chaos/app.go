@@ -98,7 +98,7 @@ func (a *app) handle(ctx context.Context, job worker.Job[task]) (err error) {
 	if job.Kind == check.Tick {
 		job.Args.Ref = -job.Tick.Unix()
 	}
-	if err := a.reach(ctx, inHandler, job.ID, nil); err != nil {
+	if err := errors.Join(a.reach(ctx, inHandler, job, nil), a.reach(ctx, starving, job, nil)); err != nil {
 		return err
 	}
 	if !sleep(ctx, job.Args.Dwell) {
@@ -131,7 +131,7 @@ func (a *app) handle(ctx context.Context, job worker.Job[task]) (err error) {
 	if job.Args.Mishap == failsAfter {
 		return errMishap
 	}
-	return a.reach(ctx, afterCommit, job.ID, nil)
+	return a.reach(ctx, afterCommit, job, nil)
 }
 
 // book writes the job's effect.
@@ -156,7 +156,7 @@ func (a *app) book(ctx context.Context, tx pgx.Tx, job worker.Job[task], receipt
 	case job.Kind != check.Transfer:
 		return nil
 	}
-	return errors.Join(a.reach(ctx, inTransaction, job.ID, tx), a.reach(ctx, inHiddenTransaction, job.ID, tx))
+	return errors.Join(a.reach(ctx, inTransaction, job, tx), a.reach(ctx, inHiddenTransaction, job, tx))
 }
 
 // call asks the provider for the job's effect, and returns its receipt.
@@ -173,6 +173,6 @@ func (a *app) call(ctx context.Context, job worker.Job[task], policy ledger.Exte
 		case err != nil:
 			return 0, err
 		}
-		return receipt, a.reach(ctx, afterSend, job.ID, nil)
+		return receipt, a.reach(ctx, afterSend, job, nil)
 	}, policy)
 }

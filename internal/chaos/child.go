@@ -24,8 +24,11 @@ import (
 // envWorker holds a workerSpec as JSON, and makes this program a worker process.
 const envWorker = "FENCEPOST_CHAOS_WORKER"
 
-// handlerConns is how many connections a worker's handlers share.
-const handlerConns = 6
+const (
+	// handlerConns is how many connections a worker's handlers share.
+	handlerConns = 6
+	poolSize     = handlerConns + 2
+)
 
 type workerSpec struct {
 	Database, Provider string
@@ -36,7 +39,7 @@ type workerSpec struct {
 // command is what the run tells a worker process, on its standard input.
 type command string
 
-// The first five make the next handler to reach that point report it and wait there.
+// All but the last make the next handler to reach that point report it and wait there.
 const (
 	inHandler     command = "in a handler"
 	inTransaction command = "in a ledger transaction"
@@ -44,8 +47,8 @@ const (
 	inHiddenTransaction command = "in a transaction that eviction misses"
 	afterCommit         command = "after the ledger's commit"
 	afterSend           command = "after a send"
-	// starve takes all of the handlers' connections.
-	starve command = "starve"
+	// starving is in a handler that has taken all of the pool's connections.
+	starving command = "by a handler"
 	// carryOn ends the command before it.
 	carryOn command = "carry on"
 )
@@ -56,6 +59,7 @@ type report struct {
 	Event   worker.EventName `json:",omitempty"`
 	Reached command          `json:",omitempty"`
 	Job     int64            `json:",omitempty"`
+	Token   int64            `json:",omitempty"`
 	Backend uint32           `json:",omitempty"`
 }
 
@@ -66,7 +70,7 @@ func runWorker(specJSON string) error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	pool, err := pgxpool.New(ctx, fmt.Sprintf("%s&pool_max_conns=%d", spec.Database, handlerConns+2))
+	pool, err := pgxpool.New(ctx, fmt.Sprintf("%s&pool_max_conns=%d", spec.Database, poolSize))
 	if err != nil {
 		return err
 	}
@@ -97,8 +101,8 @@ type puppet struct {
 	mu    sync.Mutex
 	out   *json.Encoder
 	armed command
-	// released is closed at the next command.
-	released <-chan struct{}
+	// released ends at the next command.
+	released context.Context
 }
 
 func (p *puppet) tell(r report) {
@@ -112,11 +116,8 @@ func (p *puppet) obey(ctx context.Context) {
 	for c := carryOn; ; {
 		current, release := context.WithCancel(context.WithoutCancel(ctx))
 		p.mu.Lock()
-		p.armed, p.released = c, current.Done()
+		p.armed, p.released = c, current
 		p.mu.Unlock()
-		if c == starve {
-			go p.starve(current)
-		}
 		err := in.Decode(&c)
 		release()
 		if err != nil {
@@ -127,7 +128,7 @@ func (p *puppet) obey(ctx context.Context) {
 
 // reach holds the handler if the run is waiting for one at this point. Only a shutdown makes it
 // fail: a handler that has lost its lease goes on, as one would that had not looked.
-func (p *puppet) reach(ctx context.Context, point command, job int64, tx pgx.Tx) error {
+func (p *puppet) reach(ctx context.Context, point command, job worker.Job[task], tx pgx.Tx) error {
 	p.mu.Lock()
 	armed, released := p.armed == point, p.released
 	if armed {
@@ -137,7 +138,7 @@ func (p *puppet) reach(ctx context.Context, point command, job int64, tx pgx.Tx)
 	if !armed {
 		return nil
 	}
-	r := report{Reached: point, Job: job}
+	r := report{Reached: point, Job: job.ID, Token: job.FencingToken}
 	if tx != nil {
 		r.Backend = tx.Conn().PgConn().PID()
 	}
@@ -146,9 +147,12 @@ func (p *puppet) reach(ctx context.Context, point command, job int64, tx pgx.Tx)
 			return err
 		}
 	}
+	if point == starving && !p.starve(released) {
+		return nil
+	}
 	p.tell(r)
 	select {
-	case <-released:
+	case <-released.Done():
 	case <-ctx.Done():
 	}
 	if cause := context.Cause(ctx); errors.Is(cause, worker.ErrShutdown) {
@@ -157,16 +161,25 @@ func (p *puppet) reach(ctx context.Context, point command, job int64, tx pgx.Tx)
 	return nil
 }
 
-func (p *puppet) starve(ctx context.Context) {
-	for range handlerConns {
-		conn, err := p.pool.Acquire(ctx)
-		if err != nil {
-			return
-		}
-		defer conn.Release()
+// starve asks for every connection of the pool, the worker's spares too, and keeps those that it
+// gets until ctx ends. It reports whether it got all that the handlers share.
+func (p *puppet) starve(ctx context.Context) bool {
+	taken := make(chan struct{}, poolSize)
+	for range poolSize {
+		go func() {
+			if conn, err := p.pool.Acquire(ctx); err == nil {
+				taken <- struct{}{}
+				<-ctx.Done()
+				conn.Release()
+			}
+		}()
 	}
-	p.tell(report{Reached: starve})
-	<-ctx.Done()
+	for range handlerConns {
+		if _, ok := receive(ctx, brief, taken); !ok {
+			return false
+		}
+	}
+	return true
 }
 
 // witness keeps the clock by which recovery is judged. A beat needs this process to get the

@@ -29,6 +29,8 @@ type database struct {
 func (d *database) start(ctx context.Context, r check.Rules) (err error) {
 	d.primary, err = devdb.Start(ctx, devdb.Options{Settings: map[string]string{
 		"track_commit_timestamp": "on",    // the checker orders commits and takeovers by it
+		"checkpoint_timeout":     "1min",  // keeps recovery short
+		"autovacuum_naptime":     "5s",    // a crash resets its counts, and may come every minute
 		"wal_keep_size":          "512MB", // lets a new standby catch up
 	}})
 	if err != nil {

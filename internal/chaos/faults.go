@@ -42,9 +42,9 @@ var catalogue = []fault{
 	lostReply("a call's result", "name: EndCall "),
 	lostReply("a completion", "name: Complete "),
 	{"COMMIT reply lost for an enqueue", wholeFleet, loseEnqueueReply},
-	{"pool starved", oneWorker, starvePool},
+	at("pool starved", starving, starvePool),
 	{"rolling deploy with a new kind", wholeFleet, deploy},
-	{"PostgreSQL crashed and recovered", server, crashServer},
+	{"PostgreSQL killed and recovered", server, crashServer},
 	{"synchronous standby promoted", serverCopy, failOverSync},
 	{"asynchronous standby promoted, commits lost", serverCopy, failOverAsync},
 }
@@ -192,14 +192,20 @@ func loseEnqueueReply(ctx context.Context, s *strike) error {
 	return seen(spring(ctx, s.producer.proxy.LoseReply, faultproxy.Commits("chaos.orders")))
 }
 
-// starvePool keeps a worker's handlers from the database for longer than a lease.
-func starvePool(ctx context.Context, s *strike) error {
-	if _, err := s.host.hold(ctx, starve); err != nil {
-		return err
-	}
+// starvePool has a handler keep all of its worker's connections for longer than a lease.
+func starvePool(ctx context.Context, s *strike, held report) error {
 	defer s.host.order(carryOn)
+	starved := check.Starvation{Job: held.Job, Token: held.Token, Span: check.Span{From: time.Now()}}
 	sleep(ctx, lease+lease/3)
-	return seen(s.db.holds(ctx, `EXISTS (`+owned+`)`, s.host.pid()))
+	starved.To = time.Now()
+	kept := s.db.holds(ctx, `EXISTS (`+owned+` AND id = $2 AND fencing_token = $3 AND lease_expires_at > $4)`,
+		s.host.pid(), held.Job, held.Token, starved.To)
+	s.note(func(n *check.Notes) {
+		starved.Beats = s.host.pulse
+		n.Starvations = append(n.Starvations, starved)
+	})
+	// If the lease is gone, the checker decides whether the worker is to blame.
+	return seen(kept)
 }
 
 // deploy enqueues a new kind, and then replaces the workers one by one with some that handle it.
@@ -211,7 +217,7 @@ func deploy(ctx context.Context, s *strike) error {
 		n.Introduced[kind] = release
 	})
 	waiting := until(ctx, brief, func() bool {
-		return s.db.holds(ctx, `EXISTS (SELECT FROM fencepost.jobs WHERE kind = $1)`, kind)
+		return s.db.holds(ctx, `EXISTS (SELECT FROM fencepost.jobs WHERE kind = $1 AND state = 'queued' AND limit_key IS NULL)`, kind)
 	})
 	for _, h := range s.hosts {
 		if err := h.afflict(func() error { return s.replace(ctx, h, syscall.SIGTERM, func() {}) }); err != nil {

@@ -22,7 +22,7 @@ import (
 const (
 	fleetSize = 4
 	// patience bounds a wait for something that must happen, and brief one for something that may not.
-	patience = 2 * time.Minute
+	patience = 3 * time.Minute
 	brief    = 10 * time.Second
 )
 
@@ -43,6 +43,8 @@ type process struct {
 	// doomed is set before a signal that ends the process.
 	doomed        atomic.Bool
 	ready, exited chan struct{}
+	// pulse has all its beats, even those during a fault. It is guarded by run.mu.
+	pulse []time.Time
 }
 
 func (p *process) pid() int { return p.cmd.Process.Pid }
@@ -107,6 +109,7 @@ func (r *run) watch(h *host, p *process, out io.Reader) {
 			default:
 			}
 		default:
+			r.note(func(*check.Notes) { p.pulse = append(p.pulse, got.Beat) })
 			if ready(); !h.afflicted.Load() {
 				beats = append(beats, got.Beat)
 			}

@@ -95,10 +95,9 @@ func (r *run) injectFaults(ctx context.Context) {
 	}
 }
 
-// land injects the fault until it strikes, since another fault can get in its way.
+// land injects the fault until it strikes, since another fault or a busy machine can get in its way.
 func (s *strike) land(ctx context.Context) {
-	const tries = 5
-	for range tries {
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
 		began := time.Now()
 		var err error
 		if s.target == oneWorker {
@@ -110,7 +109,7 @@ func (s *strike) land(ctx context.Context) {
 		case ctx.Err() != nil:
 			return
 		case err == nil:
-			s.tracef("%s: struck, in %s", s.name, time.Since(began).Round(time.Millisecond))
+			s.tracef("%s: struck, in %s, with %d jobs enqueued", s.name, time.Since(began).Round(time.Millisecond), s.producer.enqueued.Load())
 			s.struck(s.name)
 			return
 		case !errors.Is(err, errMissed):
@@ -119,5 +118,5 @@ func (s *strike) land(ctx context.Context) {
 		}
 		s.tracef("%s: missed", s.name)
 	}
-	s.abort(fmt.Errorf("%s: %w, %d times over", s.name, errMissed, tries))
+	s.note(func(n *check.Notes) { n.Abandoned = append(n.Abandoned, s.name) })
 }

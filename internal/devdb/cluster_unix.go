@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -19,6 +20,8 @@ import (
 
 // errNoCluster says why this system cannot run the server's programs.
 var errNoCluster error
+
+const lockFile = "data/postmaster.pid"
 
 // cluster is a server run from its programs, in a sandbox.
 type cluster struct {
@@ -114,10 +117,8 @@ func (c *cluster) run(ctx context.Context, cmd *exec.Cmd) error {
 	if err := c.spawn(cmd); err != nil {
 		return err
 	}
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-c.exited:
+	if err := c.awaitExit(ctx); err != nil {
+		return err
 	}
 	if !cmd.ProcessState.Success() {
 		return fmt.Errorf("%s: %s: %s", filepath.Base(cmd.Path), cmd.ProcessState, c.logTail())
@@ -125,7 +126,7 @@ func (c *cluster) run(ctx context.Context, cmd *exec.Cmd) error {
 	return nil
 }
 
-// spawn starts cmd with a new log. c.exited is closed when it has ended.
+// spawn starts cmd with a new log. c.exited is closed when it and all its children have ended.
 func (c *cluster) spawn(cmd *exec.Cmd) error {
 	log, err := os.Create(c.path("log"))
 	if err != nil {
@@ -133,7 +134,15 @@ func (c *cluster) spawn(cmd *exec.Cmd) error {
 	}
 	defer func() { _ = log.Close() }()
 	cmd.Stdout, cmd.Stderr = log, log
+	// Children inherit the pipe, so it ends with the last of them.
+	family, member, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = member.Close() }()
+	cmd.ExtraFiles = append(cmd.ExtraFiles, member)
 	if err := cmd.Start(); err != nil {
+		_ = family.Close()
 		if c.box.account != nil && errors.Is(err, fs.ErrPermission) {
 			return fmt.Errorf("%w (PostgreSQL refuses to run as root, so user %d must be able to run it)", err, c.box.account.Uid)
 		}
@@ -144,13 +153,16 @@ func (c *cluster) spawn(cmd *exec.Cmd) error {
 	go func() {
 		defer close(exited)
 		_ = cmd.Wait() // the outcome is in cmd.ProcessState and the log
+		_, _ = io.Copy(io.Discard, family)
+		_ = family.Close()
 	}()
 	return nil
 }
 
 func (c *cluster) up(ctx context.Context) (err error) {
 	if !c.running() {
-		args := append([]string{"-D", c.path("data")}, settingArgs(c.settings)...)
+		// With mmap, what a killed server leaves of its dynamic shared memory is in the sandbox.
+		args := append([]string{"-D", c.path("data"), "-c", "dynamic_shared_memory_type=mmap"}, settingArgs(c.settings)...)
 		// These come last so that no setting overrides them.
 		args = append(args, "-h", "127.0.0.1", "-p", strconv.Itoa(c.port), "-k", "")
 		if err := c.spawn(c.box.command(filepath.Join(c.bin, "postgres"), args...)); err != nil {
@@ -159,7 +171,7 @@ func (c *cluster) up(ctx context.Context) (err error) {
 	}
 	// The port may be someone else's until our server says that it has it.
 	bound := func() bool {
-		pidFile, _ := os.ReadFile(filepath.Join(c.path("data"), "postmaster.pid"))
+		pidFile, _ := os.ReadFile(c.path(lockFile))
 		return bytes.Contains(pidFile, []byte("\n127.0.0.1\n"))
 	}
 	if c.version, err = awaitReady(ctx, loopbackURL(c.port, c.password), bound, c.exited); err != nil {
@@ -181,13 +193,17 @@ func (c *cluster) down(ctx context.Context, crash bool) error {
 	if !c.running() {
 		return nil
 	}
-	signal := syscall.SIGINT // fast shutdown
 	if crash {
-		signal = syscall.SIGQUIT // immediate shutdown
+		return c.kill(ctx)
 	}
-	if err := c.current.Signal(signal); err != nil && !errors.Is(err, os.ErrProcessDone) {
+	const fastShutdown = syscall.SIGINT
+	if err := c.current.Signal(fastShutdown); err != nil && !errors.Is(err, os.ErrProcessDone) {
 		return err
 	}
+	return c.awaitExit(ctx)
+}
+
+func (c *cluster) awaitExit(ctx context.Context) error {
 	select {
 	case <-c.exited:
 		return nil

@@ -176,7 +176,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	return s.control(func(p process) error { return p.down(ctx, false) })
 }
 
-// Crash ends the server with no checkpoint, so that Resume has to recover from the WAL.
+// Crash ends all the server's processes with SIGKILL, so that Resume has to recover from the WAL.
 func (s *Server) Crash(ctx context.Context) error {
 	return s.control(func(p process) error { return p.down(ctx, true) })
 }

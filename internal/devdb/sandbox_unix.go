@@ -23,6 +23,7 @@ import (
 const watchdogScript = `trap '' HUP INT QUIT TERM
 read -r _
 kill -s QUIT 0
+kill -s CONT 0
 read -r _ <&3
 rm -rf "$1"`
 

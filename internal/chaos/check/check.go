@@ -23,13 +23,14 @@ const (
 	OneJobPerTick   Rule = "one job per tick"
 	LimitsKept      Rule = "limits kept"
 	TimelyRecovery  Rule = "recovery in time"
+	LeasesKept      Rule = "leases kept with a starved pool"
 	FaultsStruck    Rule = "every kind of fault struck"
 )
 
 // All lists the rules.
 var All = []Rule{
 	NothingLost, NothingInvented, NoEffectTwice, MoneyConserved, OneOwner, NoStaleWrite, OneKey, DoubtRecorded,
-	UniqueJobs, OneJobPerTick, LimitsKept, TimelyRecovery, FaultsStruck,
+	UniqueJobs, OneJobPerTick, LimitsKept, TimelyRecovery, LeasesKept, FaultsStruck,
 }
 
 // Report is the verdict on a run, with counts that show how much was put to the test.
@@ -90,12 +91,20 @@ func Check(e *Evidence) Report {
 	c.checkLimits()
 	c.checkOrdering()
 	c.checkRecovery()
-	for fault, n := range e.Struck {
+	c.checkStarvations()
+	c.checkFaults()
+	return c.Report
+}
+
+func (c *checker) checkFaults() {
+	for fault, n := range c.Struck {
 		if n == 0 {
 			c.fail(FaultsStruck, "%s never struck", fault)
 		}
 	}
-	return c.Report
+	for _, fault := range c.Abandoned {
+		c.fail(FaultsStruck, "%s kept missing, and was given up", fault)
+	}
 }
 
 func (c *checker) fail(rule Rule, format string, args ...any) {

@@ -83,6 +83,16 @@ func (s *story) lateTakeover() {
 	reaped.Expires = at(10)
 }
 
+// starve starves the pool of the transfer's first owner, whose lease runs out at second 19.
+func (s *story) starve(from, to float64) *Starvation {
+	starved := Starvation{Job: transfer, Token: 1, Span: Span{at(from), at(to)}}
+	for second := from; second < to; second += 0.25 {
+		starved.Beats = append(starved.Beats, at(second))
+	}
+	s.Starvations = []Starvation{starved}
+	return &s.Starvations[0]
+}
+
 // lostMail adds a send of the mail at second 5, whose intent is not on record.
 func (s *story) lostMail(key string) {
 	s.Sends = append(s.Sends, Send{Kind: Mail, Ref: mail, Job: mail, Token: 2, PID: 1, Key: key, Began: at(5), Arrived: at(5.1), Receipt: 99})
@@ -237,6 +247,10 @@ var plants = []plant{
 	{"a dead worker's lease runs on", TimelyRecovery, "killed", func(s *story) { s.Kills = []Kill{{1, at(10)}} }},
 	{"a frozen worker keeps its locks", TimelyRecovery, "kept its locks", func(s *story) { s.Holds = []Span{{at(1), at(12)}} }},
 
+	{"renewals stop when the pool is starved", LeasesKept, "run out", func(s *story) { s.starve(17, 21) }},
+	{"renewals stop later on", LeasesKept, "run out", func(s *story) { s.starve(15.5, 19.5) }},
+
+	{"a fault is given up", FaultsStruck, "given up", func(s *story) { s.Abandoned = []string{"SIGKILL"} }},
 	{"a fault never strikes", FaultsStruck, "SIGSTOP", func(s *story) { s.Struck["SIGSTOP"] = 0 }},
 }
 
@@ -277,6 +291,13 @@ func TestWhatThePromisesAllowPasses(t *testing.T) {
 		"a late takeover on a slow machine": func(s *story) {
 			s.lateTakeover()
 			s.Beats = [][]time.Time{{at(11), at(13), at(15), at(17), at(19)}, {at(12), at(14), at(16), at(18)}}
+		},
+		"a lease that outlasts a starved pool":    func(s *story) { s.starve(10, 14) },
+		"a lease nearly over before a starvation": func(s *story) { s.starve(18, 22) },
+		"a starved lease lost with a failover":    func(s *story) { s.starve(17, 21); s.Losses = []Span{{at(16), at(18)}} },
+		"a starved lease lost in an outage": func(s *story) {
+			starved := s.starve(17, 21)
+			starved.Beats = slices.Delete(starved.Beats, 2, 6)
 		},
 		"a frozen worker's send arriving last": func(s *story) {
 			s.Sends[0].Arrived = at(10)

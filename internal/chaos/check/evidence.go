@@ -123,6 +123,8 @@ type Notes struct {
 	Kills  []Kill
 	// Holds are the spans in which a dead or frozen worker's transaction was seen to stay open.
 	Holds []Span
+	// Starvations are the times that a handler took all of its worker's connections.
+	Starvations []Starvation
 	// Beats holds, for each worker process, the times at which it had slept for Rules.Beat and then
 	// committed a write, while no fault was aimed at it.
 	Beats [][]time.Time
@@ -131,6 +133,8 @@ type Notes struct {
 	Introduced map[string]int
 	// Struck counts each kind of fault that was planned by the times that it was seen to strike.
 	Struck map[string]int
+	// Abandoned names the planned faults that could not be made to strike.
+	Abandoned []string
 	// Calm is when the faults stopped.
 	Calm time.Time
 }
@@ -145,6 +149,14 @@ type Batch struct {
 	Orders int
 	Span
 	Acknowledged, RolledBack bool
+}
+
+// Starvation is a span in which the handler of a job held every connection of its worker's pool.
+type Starvation struct {
+	Job, Token int64
+	Span
+	// Beats are the worker's own.
+	Beats []time.Time
 }
 
 // Kill is the death of a worker process.
