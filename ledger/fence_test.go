@@ -143,6 +143,29 @@ func TestAnEvictedCallReportsALostLease(t *testing.T) {
 	e.wantEntries("successor")
 }
 
+func TestAnEvictedIntentIsNotMistakenForItsSuccessors(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	proxy := e.proxied()
+	stale := e.start()
+	var staleCalls, calls provider
+	opened, result := proxy.FreezeReply(faultproxy.Contains("OpenEffect")), make(chan error, 1)
+	go func() { result <- staleCalls.send(stale, "call", nil) }()
+	testdb.Receive(t, opened)
+	testdb.Await(t, e.db, `SELECT true FROM pg_stat_activity
+		WHERE datname = current_database() AND application_name LIKE 'fencepost:job:%' AND state = 'idle in transaction'`)
+
+	next := stale.takeOver()
+	ok(t, store.New(e.db).EvictClaim(t.Context(), store.EvictClaimParams{ID: stale.claim.JobID, LeaseToken: stale.claim.LeaseToken}))
+	// The stale attempt wakes to find a first try of its own job under way.
+	next.at(claim.ExternalBeforeCall, func() {
+		proxy.Thaw()
+		is(t, testdb.Receive(t, result), ledger.ErrLeaseLost)
+	})
+	ok(t, calls.send(next, "call", nil))
+	equal(t, "calls by the stale attempt", len(staleCalls.calls), 0)
+}
+
 func TestOnceSettlesALostReplyToItsCommit(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)

@@ -182,3 +182,15 @@ func TestACallLeavesNothingOnItsConnection(t *testing.T) {
 	ok(t, new(provider).send(a, "call", nil))
 	equal(t, "settings", testdb.Value[string](t, e.pool, settings), before)
 }
+
+// Under a name of its own, the new transaction gives itself away only to the database.
+func TestTheSealRefusesARenamedReplacement(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	err := ledger.Once(e.start().ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, "ROLLBACK; BEGIN; SET LOCAL application_name = 'helper'; INSERT INTO entries VALUES ('ungated')")
+		return err
+	})
+	e.wantEntries()
+	refused(t, err, "COMMIT or ROLLBACK")
+}
