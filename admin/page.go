@@ -52,6 +52,12 @@ func (p position) cursor() (string, error) {
 	return base64.RawURLEncoding.EncodeToString(data), err
 }
 
+// usable reports whether p can go into a query, and into a cursor again.
+func (p position) usable() bool {
+	_, err := p.cursor()
+	return err == nil && input.Text("", p.Kind+p.Lane+p.Scope+p.Key) == nil
+}
+
 // open returns the page's size and where it starts.
 func (p Paging) open(start position) (int, position, error) {
 	if p.Limit < 0 || p.Limit > maxLimit {
@@ -65,7 +71,7 @@ func (p Paging) open(start position) (int, position, error) {
 	}
 	var at position
 	data, err := base64.RawURLEncoding.DecodeString(p.Cursor)
-	if err != nil || json.Unmarshal(data, &at) != nil || input.Text("", at.Kind+at.Lane+at.Scope+at.Key) != nil {
+	if err != nil || json.Unmarshal(data, &at) != nil || !at.usable() {
 		return 0, start, refuse(ErrInvalid, "cursor %.40q is not one that a list returned", p.Cursor)
 	}
 	return p.Limit, at, nil

@@ -84,15 +84,12 @@ func parseTarget(target string) (*pgxpool.Config, error) {
 var errMalformedTarget = errors.New("the database URL is not valid; write it as postgres://USER@HOST:PORT/DATABASE, " +
 	"and percent-encode any of @ / ? # % or a space in a password")
 
-// spillsPassword reports whether a / ? or # in a password has cut the URL's
-// authority short, so that the password would be taken for a port or a database.
+// spillsPassword reports whether an @ / ? or # in a password has cut it short,
+// so that the rest would be taken for a host, a port or a database.
 func spillsPassword(target string) bool {
 	_, rest, _ := strings.Cut(target, "://")
-	end := strings.IndexAny(rest, "/?#")
-	if end < 0 {
-		return false
-	}
+	end := strings.IndexAny(rest+"/", "/?#")
 	path, query, _ := strings.Cut(rest[end:], "?")
 	firstKey, _, _ := strings.Cut(query, "=")
-	return strings.Contains(path+firstKey, "@")
+	return strings.Count(rest[:end], "@") > 1 || strings.Contains(path+firstKey, "@")
 }

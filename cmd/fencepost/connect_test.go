@@ -20,6 +20,7 @@ func TestBadConnectionSettingsAreRefusedWithoutTheirPassword(t *testing.T) {
 		"postgres://u:12/hunter2@127.0.0.1/db":                "percent-encode",
 		"postgres://u:12?hunter2@127.0.0.1/db":                "percent-encode",
 		"postgres://u:12#hunter2@127.0.0.1/db":                "percent-encode",
+		"postgres://u:12@hunter2@127.0.0.1/db":                "percent-encode",
 		"mysql://u:hunter2@127.0.0.1/db?a=b":                  "postgres://",
 		"host=127.0.0.1 password=my hunter2":                  "not valid",
 		"host=127.0.0.1 password='hunter2":                    "not valid",

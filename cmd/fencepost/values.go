@@ -34,7 +34,7 @@ func (d *duration) Set(s string) error {
 		rest = "0s" + after
 	}
 	parsed, restErr := time.ParseDuration(rest)
-	if err != nil || restErr != nil || parsed < 0 || days > mostDays || parsed > mostDays*24*time.Hour {
+	if err != nil || restErr != nil || parsed < 0 || days > mostDays || parsed > time.Duration(mostDays-days)*24*time.Hour {
 		return fmt.Errorf("%.40q is not a duration such as 90s, 15m, 2h30m or 7d, of at most %dd", s, mostDays)
 	}
 	*d = duration(parsed + time.Duration(days)*24*time.Hour)
