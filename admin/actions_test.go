@@ -113,10 +113,10 @@ func TestRetryKeepsTheLedger(t *testing.T) {
 	equal(t, "debits", len(debits), 1)
 	equal(t, "args and result", string(j.Args)+" "+string(j.Effects[0].Result), "9007199254740993 9007199254740993")
 	equal(t, "last error", j.LastError, "mail is down")
-	equal(t, "history", j.History[1].Event+": "+j.History[1].Message, "retried: mail is back")
+	equal(t, "history", j.History[1].Name+": "+j.History[1].Message, "retried: mail is back")
 	var attempts []string
 	for _, a := range j.Attempts {
-		attempts = append(attempts, fmt.Sprintf("%d/%d %s %q %t", a.Attempt, a.Token, a.Outcome, a.Error, a.Owner != "" && a.EndedAt.After(a.StartedAt)))
+		attempts = append(attempts, fmt.Sprintf("%d/%d %s %q %t", a.Attempt, a.FencingToken, a.Outcome, a.Error, a.Owner != "" && a.EndedAt.After(a.StartedAt)))
 	}
 	equal(t, "attempts", strings.Join(attempts, "; "), `1/1 error "mail is down" true; 1/2 completed "" true`)
 }
@@ -133,7 +133,7 @@ func TestRetryIsRefusedWhileATwinIsQueued(t *testing.T) {
 	refused(t, err, admin.ErrDuplicate)
 	equal(t, "message", err.Error(), `fencepost: job 1 cannot be retried: job 5, which is queued, holds its unique key "a"`)
 
-	dead := try(admin.SelectJobs(ctx, pool, admin.JobFilter{State: "dead"})).must(t)
+	dead := try(admin.SelectJobs(ctx, pool, admin.JobFilter{State: "dead"}, 0)).must(t)
 	done := try(admin.RetryJobs(ctx, pool, dead, "")).must(t)
 	equal(t, "counted, changed, refused", [3]int64{dead.Count, done.Changed, int64(len(done.Refused))}, [3]int64{4, 2, 2})
 	equal(t, "refusals", [4]int64{done.Refused[0].JobID, done.Refused[0].TwinID, done.Refused[1].JobID, done.Refused[1].TwinID},
@@ -149,7 +149,7 @@ func TestRetryMeetsAnUncommittedTwin(t *testing.T) {
 	t.Parallel()
 	pool := testdb.New(t)
 	blocked, free := enqueueDead(t, pool, worker.Unique("a")), enqueueDead(t, pool)
-	dead := try(admin.SelectJobs(t.Context(), pool, admin.JobFilter{State: "dead"})).must(t)
+	dead := try(admin.SelectJobs(t.Context(), pool, admin.JobFilter{State: "dead"}, 0)).must(t)
 	tx := begin(t, pool)
 	enqueue(t, tx, task, 0, worker.Unique("a"))
 	done := async(func() error { return try(admin.RetryJobs(t.Context(), pool, dead, "")).err })
@@ -181,7 +181,7 @@ func TestBulkActionStaysWithinItsSelection(t *testing.T) {
 	elsewhere := enqueue(t, pool, task, 0, worker.InQueue("mail"))
 	old := enqueueDead(t, pool)
 	jobs := try(task.EnqueueMany(ctx, pool, make([]int64, 1200))).must(t)
-	selected := try(admin.SelectJobs(ctx, pool, admin.JobFilter{State: " Queued ", Kind: "task", Queue: "default"})).must(t)
+	selected := try(admin.SelectJobs(ctx, pool, admin.JobFilter{State: " Queued ", Kind: "task", Queue: "default"}, 0)).must(t)
 	equal(t, "count", selected.Count, 1200)
 
 	ok(t, admin.Retry(ctx, pool, old, ""))
@@ -191,7 +191,7 @@ func TestBulkActionStaysWithinItsSelection(t *testing.T) {
 		equal(t, "a job outside the selection", job(t, pool, id).State, admin.StateQueued)
 	}
 
-	selected = try(admin.SelectJobs(ctx, pool, admin.JobFilter{State: "canceled"})).must(t)
+	selected = try(admin.SelectJobs(ctx, pool, admin.JobFilter{State: "canceled"}, 0)).must(t)
 	ok(t, admin.Cancel(ctx, pool, other, ""))
 	ok(t, admin.Retry(ctx, pool, jobs[0].ID, ""))
 	tx := begin(t, pool)
@@ -203,7 +203,7 @@ func TestBulkCancelSparesAJobThatFinishesFirst(t *testing.T) {
 	t.Parallel()
 	pool := testdb.New(t)
 	id := enqueue(t, pool, task, 0)
-	selected := try(admin.SelectJobs(t.Context(), pool, admin.JobFilter{State: "queued"})).must(t)
+	selected := try(admin.SelectJobs(t.Context(), pool, admin.JobFilter{State: "queued"}, 0)).must(t)
 	tx := begin(t, pool)
 	testdb.Exec(t, tx, `UPDATE fencepost.jobs SET state = 'completed', finished_at = created_at`)
 	done := async(func() error { return try(admin.CancelJobs(t.Context(), pool, selected, "")).err })
@@ -262,13 +262,13 @@ func TestRefusalsLeaveTheTransactionAsItWas(t *testing.T) {
 			admin.Cancel(ctx, nil, queued, ""), admin.Cancel(ctx, tx.Conn(), queued, ""),
 			admin.Cancel(ctx, tx, queued, "\x00"), admin.Cancel(ctx, tx, queued, strings.Repeat("x", 4097)),
 			admin.Pause(ctx, tx, "", time.Time{}), admin.Pause(ctx, tx, "q", time.Now().Add(-time.Hour)),
-			try(admin.SelectJobs(ctx, tx, admin.JobFilter{})).err, try(admin.RetryJobs(ctx, tx, admin.Selection{}, "")).err,
+			try(admin.SelectJobs(ctx, tx, admin.JobFilter{}, 0)).err, try(admin.RetryJobs(ctx, tx, admin.Selection{}, "")).err,
 			try(admin.ListJobs(ctx, tx, admin.JobFilter{State: "failed"}, admin.Paging{})).err,
 			try(admin.ListJobs(ctx, tx, admin.JobFilter{Kind: "\xff"}, admin.Paging{})).err,
 			try(admin.ListJobs(ctx, tx, admin.JobFilter{}, admin.Paging{Cursor: "?"})).err,
 			try(admin.ListInDoubt(ctx, tx, admin.Paging{Limit: 1001})).err,
 			try(admin.ListEffects(ctx, tx, admin.EffectFilter{Key: "\x00"}, admin.Paging{})).err,
-			try(admin.Activity(ctx, tx, "", 0)).err,
+			try(admin.Activity(ctx, tx, 0)).err,
 			resolve(admin.Answer{}), resolve(happened("")), resolve(happened("ch_1")), resolve(happened("\"\xff\"")),
 			resolve(happened(`"` + strings.Repeat("x", 1<<20) + `"`)), resolve(admin.Answer{Outcome: admin.DidNotHappen, Result: []byte("1")}),
 		},

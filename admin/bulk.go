@@ -28,22 +28,17 @@ type BulkResult struct {
 	Refused []Refusal `json:"refused,omitempty"`
 }
 
-// SelectJobs counts the jobs that match a filter, which must name a state. The
-// count is exact, so unlike other reads it takes longer the more jobs are in that state.
-func SelectJobs(ctx context.Context, db DB, filter JobFilter) (Selection, error) {
-	return selectJobs(ctx, db, filter, 0, scanSettings)
-}
-
-// SelectSomeJobs is [SelectJobs], but stops counting at most, which must be
-// positive. An action on the selection then takes the oldest so many.
-func SelectSomeJobs(ctx context.Context, db DB, filter JobFilter, most int) (Selection, error) {
-	if most < 1 {
-		return Selection{}, refuse(ErrInvalid, "most is %d; it must be positive", most)
+// SelectJobs counts the jobs that match a filter, which must name a state. It
+// stops at limit unless that is zero, and an action then takes the oldest so many.
+// The count is exact, so unlike other reads it can take longer the more jobs are
+// in that state.
+func SelectJobs(ctx context.Context, db DB, filter JobFilter, limit int) (Selection, error) {
+	settings := scanSettings
+	if limit < 0 {
+		return Selection{}, refuse(ErrInvalid, "limit is %d; it must be positive, or zero for none", limit)
+	} else if limit > 0 {
+		settings = sampleSettings
 	}
-	return selectJobs(ctx, db, filter, most, sampleSettings)
-}
-
-func selectJobs(ctx context.Context, db DB, filter JobFilter, most int, settings store.AdminSwapSettingsParams) (Selection, error) {
 	f, err := filter.tidy()
 	if err != nil {
 		return Selection{}, err
@@ -56,7 +51,7 @@ func selectJobs(ctx context.Context, db DB, filter JobFilter, most int, settings
 		if err != nil {
 			return Selection{}, err
 		}
-		found, err := q.AdminSelectJobs(ctx, store.AdminSelectJobsParams{State: f.State, Kind: f.Kind, Queue: f.Queue, AsOf: now, StopAt: int64(most)})
+		found, err := q.AdminSelectJobs(ctx, store.AdminSelectJobsParams{State: f.State, Kind: f.Kind, Queue: f.Queue, AsOf: now, StopAt: int64(limit)})
 		return Selection{f, now, found.Total}, err
 	})
 }

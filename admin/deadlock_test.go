@@ -21,7 +21,7 @@ func TestActionGivesWayToAnEnqueuer(t *testing.T) {
 	pool := testdb.New(t)
 	enqueue(t, pool, task, 0, worker.Debounce("z"))
 	enqueue(t, pool, task, 0, worker.Debounce("a"))
-	selected := try(admin.SelectJobs(t.Context(), pool, admin.JobFilter{State: "queued"})).must(t)
+	selected := try(admin.SelectJobs(t.Context(), pool, admin.JobFilter{State: "queued"}, 0)).must(t)
 	enqueuer, operator := begin(t, pool), begin(t, pool)
 	// Were the cancel to keep waiting, the enqueuer would be the one to find the deadlock.
 	testdb.Exec(t, operator, `SET LOCAL deadlock_timeout = '1h'`)
@@ -59,7 +59,7 @@ func TestActionsRunBesideEverythingElse(t *testing.T) {
 	}
 	bulk := func(state string, act func(context.Context, admin.DB, admin.Selection, string) (admin.BulkResult, error)) func() (int64, error) {
 		return func() (int64, error) {
-			selected, err := admin.SelectJobs(ctx, pool, admin.JobFilter{State: state})
+			selected, err := admin.SelectJobs(ctx, pool, admin.JobFilter{State: state}, 0)
 			done, actErr := act(ctx, pool, selected, "")
 			return done.Changed, errors.Join(err, actErr)
 		}

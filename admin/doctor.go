@@ -209,7 +209,7 @@ func checkInDoubt(ctx context.Context, db DB) ([]Finding, error) {
 }
 
 func checkStuck(ctx context.Context, db DB) ([]Finding, error) {
-	fleet, err := Workers(ctx, db)
+	fleet, err := read(ctx, db, func(q *store.Queries) ([]Worker, error) { return workers(ctx, q) })
 	return collect(slices.DeleteFunc(fleet, func(w Worker) bool { return w.Stuck == 0 }), func(w Worker) Finding {
 		return warning("Restart the process, and make its handlers return when their context ends.",
 			"worker %q (pid %d on %q) has lost %d of %d slots to handlers that ignore cancellation", w.ID, w.PID, w.Host, w.Stuck, w.Concurrency)

@@ -57,9 +57,9 @@ type Effect struct {
 
 // Resolution is a recorded answer, with the call as it stood before.
 type Resolution struct {
-	At     time.Time `json:"at"`
-	Answer Outcome   `json:"answer"`
-	Note   string    `json:"note,omitempty"`
+	At      time.Time `json:"at"`
+	Outcome Outcome   `json:"outcome"`
+	Note    string    `json:"note,omitempty"`
 	// Role is the database role that gave the answer.
 	Role           string `json:"role"`
 	IdempotencyKey string `json:"idempotency_key"`

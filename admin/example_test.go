@@ -79,7 +79,7 @@ func ExampleCancelJobs() {
 	_, err := Charge.EnqueueMany(ctx, pool, []string{"42", "43"})
 	check(err)
 
-	selection, err := admin.SelectJobs(ctx, pool, admin.JobFilter{State: admin.StateQueued, Queue: "billing"})
+	selection, err := admin.SelectJobs(ctx, pool, admin.JobFilter{State: admin.StateQueued, Queue: "billing"}, 0)
 	check(err)
 	_, err = Charge.Enqueue(ctx, pool, "44") // after the count, so it is spared
 	check(err)
@@ -100,7 +100,7 @@ func ExampleRetry() {
 	job, err := admin.GetJob(ctx, pool, 1)
 	check(err)
 	for _, e := range job.History {
-		fmt.Printf("%s: %s\n", e.Event, e.Message)
+		fmt.Printf("%s: %s\n", e.Name, e.Message)
 	}
 	fmt.Println(job.State)
 	// Output:
@@ -115,7 +115,7 @@ func ExampleRetryJobs() {
 	defer stop()
 	work(pool, misconfigured, "42", "43")
 
-	selection, err := admin.SelectJobs(ctx, pool, admin.JobFilter{State: admin.StateDead, Kind: "charge"})
+	selection, err := admin.SelectJobs(ctx, pool, admin.JobFilter{State: admin.StateDead, Kind: "charge"}, 0)
 	check(err)
 	fmt.Printf("Retry %d jobs?\n", selection.Count)
 	result, err := admin.RetryJobs(ctx, pool, selection, "the key is fixed")
@@ -164,7 +164,7 @@ func ExampleRemoveSchedule() {
 	worker.Schedule(w, Charge, worker.Recurring{Name: "leap-day", Spec: "0 0 29 2 *"}, "all")
 	check(w.Drain(ctx))
 
-	schedules, err := admin.Schedules(ctx, pool)
+	schedules, err := admin.ListSchedules(ctx, pool)
 	check(err)
 	fmt.Println(schedules[0].Name, schedules[0].Spec, string(schedules[0].Args))
 	fmt.Println(admin.RemoveSchedule(ctx, pool, "leap-day"))

@@ -66,8 +66,8 @@ type Schedule struct {
 	Args      json.RawMessage `json:"args"`
 }
 
-// Schedules returns all schedules, by name.
-func Schedules(ctx context.Context, db DB) ([]Schedule, error) {
+// ListSchedules returns all schedules, by name.
+func ListSchedules(ctx context.Context, db DB) ([]Schedule, error) {
 	rows, err := read(ctx, db, func(q *store.Queries) ([]store.AdminSchedulesRow, error) { return q.AdminSchedules(ctx) })
 	return collect(rows, func(r store.AdminSchedulesRow) Schedule {
 		return Schedule{r.Name, r.Spec, r.Zone, int(r.CatchUp), r.NextAt, orZero(r.LastAt), r.UpdatedAt, r.Kind, r.Queue, rawJSON(r.Args)}
@@ -105,52 +105,10 @@ type Worker struct {
 	Stuck int `json:"stuck"`
 }
 
-// Workers returns the live workers, by ID.
-func Workers(ctx context.Context, db DB) ([]Worker, error) {
-	return read(ctx, db, func(q *store.Queries) ([]Worker, error) { return workers(ctx, q) })
-}
-
+// workers returns the live ones, by ID.
 func workers(ctx context.Context, q *store.Queries) ([]Worker, error) {
 	rows, err := q.AdminWorkers(ctx)
 	return collect(rows, func(r store.AdminWorkersRow) Worker {
 		return Worker{r.ID, r.Host, int(r.Pid), r.StartedAt, r.SeenAt, r.Kinds, r.Queues, int(r.Concurrency), int(r.Running), int(r.Stuck)}
 	}), err
-}
-
-// Minute counts the attempts that ended in one minute.
-type Minute struct {
-	At        time.Time `json:"at"`
-	Completed int64     `json:"completed"`
-	Failed    int64     `json:"failed"`
-}
-
-// Activity returns one entry for each minute of the last span, of up to 24
-// hours, ending with the current one. An empty queue means all. Workers report
-// with their heartbeats, so the figures lag, and a crash loses a few seconds.
-func Activity(ctx context.Context, db DB, queue string, span time.Duration) ([]Minute, error) {
-	queue = strings.Trim(queue, blank)
-	if err := invalid(optionalLabel("queue", queue)); err != nil {
-		return nil, err
-	}
-	if span < time.Minute || span > 24*time.Hour {
-		return nil, refuse(ErrInvalid, "span %s must be from 1m to 24h", span)
-	}
-	return read(ctx, db, func(q *store.Queries) ([]Minute, error) {
-		now, err := q.AdminNow(ctx)
-		if err != nil {
-			return nil, err
-		}
-		minutes := make([]Minute, span/time.Minute)
-		first := now.Truncate(time.Minute).Add(time.Minute - span.Truncate(time.Minute))
-		for i := range minutes {
-			minutes[i].At = first.Add(time.Duration(i) * time.Minute)
-		}
-		rows, err := q.AdminActivity(ctx, store.AdminActivityParams{Since: first, Queue: queue})
-		for _, r := range rows {
-			if i := int(r.Minute.Sub(first) / time.Minute); i < len(minutes) {
-				minutes[i].Completed, minutes[i].Failed = r.Completed, r.Failed
-			}
-		}
-		return minutes, err
-	})
 }

@@ -61,27 +61,27 @@ type JobDetail struct {
 
 // Event is an entry in a job's history.
 type Event struct {
-	// Event is how an attempt ended, such as "lease_expired", or one of
+	// Name is how an attempt ended, such as "lease_expired", or one of
 	// "cancelled_by_operator", "retried" and "resolved".
-	Event   string    `json:"event"`
-	At      time.Time `json:"at"`
-	Token   int64     `json:"token"`
-	Attempt int       `json:"attempt"`
+	Name         string    `json:"event"`
+	At           time.Time `json:"at"`
+	FencingToken int64     `json:"token"`
+	Attempt      int       `json:"attempt"`
 	// Owner and StartedAt are set if the job was running.
 	Owner     string    `json:"owner,omitempty"`
 	StartedAt time.Time `json:"started_at,omitzero"`
 	Message   string    `json:"message,omitempty"`
 }
 
-// Attempt is one claim of a job. Token tells attempts apart, and matches
-// [Effect.FencingToken]; Attempt repeats after a snooze or a retry.
+// Attempt is one claim of a job. FencingToken tells attempts apart, and
+// matches [Effect.FencingToken]; Attempt repeats after a snooze or a retry.
 type Attempt struct {
-	Attempt   int       `json:"attempt"`
-	Token     int64     `json:"token"`
-	Owner     string    `json:"owner"`
-	StartedAt time.Time `json:"started_at"`
-	EndedAt   time.Time `json:"ended_at,omitzero"`
-	// Outcome is "running", "completed", or the Event that ended the attempt.
+	Attempt      int       `json:"attempt"`
+	FencingToken int64     `json:"token"`
+	Owner        string    `json:"owner"`
+	StartedAt    time.Time `json:"started_at"`
+	EndedAt      time.Time `json:"ended_at,omitzero"`
+	// Outcome is "running", "completed", or the name of the [Event] that ended the attempt.
 	Outcome string `json:"outcome"`
 	Error   string `json:"error,omitempty"`
 }
@@ -134,8 +134,8 @@ func rawJSON(text string) json.RawMessage {
 func attempts(j Job, history []Event) []Attempt {
 	all := []Attempt{}
 	for _, e := range history {
-		if e.Owner != "" && e.Event != "resolved" {
-			all = append(all, Attempt{e.Attempt, e.Token, e.Owner, e.StartedAt, e.At, e.Event, e.Message})
+		if e.Owner != "" && e.Name != "resolved" {
+			all = append(all, Attempt{e.Attempt, e.FencingToken, e.Owner, e.StartedAt, e.At, e.Name, e.Message})
 		}
 	}
 	if slices.Contains([]string{StateRunning, StateCompleted}, j.State) {

@@ -62,7 +62,7 @@ func TestPagingYieldsEveryMatchingJobOnce(t *testing.T) {
 					func(j admin.Job) string { return fmt.Sprint(j.ID) })
 				equal(t, fmt.Sprint(f), listed, want)
 				if state != "" {
-					equal(t, fmt.Sprint(f), try(admin.SelectJobs(t.Context(), pool, f)).must(t).Count, int64(count))
+					equal(t, fmt.Sprint(f), try(admin.SelectJobs(t.Context(), pool, f, 0)).must(t).Count, int64(count))
 				}
 			}
 		}
@@ -140,7 +140,7 @@ func TestUnservedKindsAreVisible(t *testing.T) {
 	}
 	equal(t, "unserved", unserved(), "new/default:1 new-limited/default:1 task/mail:1 ")
 	finding(t, pool, "unserved", admin.SeverityError, `kind "new" in queue "default"`)
-	equal(t, "the live worker", try(admin.Workers(t.Context(), pool)).must(t)[0].ID, job(t, pool, busy).Attempts[0].Owner)
+	equal(t, "the live worker", try(admin.Stats(t.Context(), pool)).must(t).Workers[0].ID, job(t, pool, busy).Attempts[0].Owner)
 
 	testdb.Eventually(t, "a silent worker to serve nothing", func() bool {
 		testdb.Exec(t, pool, `UPDATE fencepost.workers SET expires_at = now()`)
@@ -155,16 +155,16 @@ func TestActivityCountsEndedAttempts(t *testing.T) {
 	enqueue(t, pool, task, 0, worker.InQueue("mail"))
 	enqueue(t, pool, task, 1, worker.MaxAttempts(1))
 	drain(t, pool, task, func(_ context.Context, j worker.Job[int64]) error { return []error{nil, errors.New("no")}[j.Args] })
-	for queue, want := range map[string][3]int64{"": {60, 2, 1}, "mail": {60, 1, 0}} {
-		var sum [3]int64
-		for _, m := range try(admin.Activity(t.Context(), pool, queue, time.Hour)).must(t) {
-			sum = [3]int64{sum[0] + 1, sum[1] + m.Completed, sum[2] + m.Failed}
+	testdb.Exec(t, pool, `INSERT INTO fencepost.activity VALUES (now() - interval '2 hours', 'mail', 5, 0)`)
+	for span, want := range map[time.Duration]string{time.Hour: "map[default:[1 1] mail:[1 0]]", 3 * time.Hour: "map[default:[1 1] mail:[6 0]]"} {
+		sums := map[string][2]int64{}
+		for queue, minutes := range try(admin.Activity(t.Context(), pool, span)).must(t) {
+			for _, m := range minutes {
+				sums[queue] = [2]int64{sums[queue][0] + m.Completed, sums[queue][1] + m.Failed}
+			}
 		}
-		equal(t, "minutes, completed and failed", sum, want)
+		equal(t, "completed and failed", fmt.Sprint(sums), want)
 	}
-	mail := try(admin.QueueActivity(t.Context(), pool)).must(t)["mail"][0]
-	equal(t, "by queue", mail, admin.Minute{At: mail.At, Completed: 1})
-	equal(t, "a minute in the future", mail.At.After(try(admin.Now(t.Context(), pool)).must(t)), false)
 }
 
 func TestEveryQueryMode(t *testing.T) {
@@ -177,7 +177,7 @@ func TestEveryQueryMode(t *testing.T) {
 			call := park(t, pool)
 			try(admin.ResolveByIdempotencyKey(ctx, pool, call.IdempotencyKey, happened(`"\u0000"`))).must(t)
 			equal(t, "queued", len(try(admin.ListJobs(ctx, pool, admin.JobFilter{State: "queued"}, admin.Paging{})).must(t).Items), 1)
-			selected := try(admin.SelectJobs(ctx, pool, admin.JobFilter{State: "queued"})).must(t)
+			selected := try(admin.SelectJobs(ctx, pool, admin.JobFilter{State: "queued"}, 0)).must(t)
 			equal(t, "cancelled", try(admin.CancelJobs(ctx, pool, selected, "")).must(t).Changed, 1)
 			equal(t, "listed", len(try(admin.ListJobs(ctx, pool, admin.JobFilter{State: "cancelled"}, admin.Paging{})).must(t).Items), 1)
 			equal(t, "result", string(job(t, pool, id).Effects[0].Result), `"\u0000"`)

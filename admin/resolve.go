@@ -200,7 +200,7 @@ func resolve(ctx context.Context, q *store.Queries, e Effect, a Answer) (Resolve
 	if err != nil {
 		return Resolved{}, err
 	}
-	row := store.AdminAnswerParams{Scope: e.Scope, Key: e.Key, Answer: string(a.Outcome), Result: string(a.Result), Note: a.Note}
+	row := store.AdminAnswerParams{Scope: e.Scope, Key: e.Key, Outcome: string(a.Outcome), Result: string(a.Result), Note: a.Note}
 	if a.Outcome == DidNotHappen {
 		row.NextKey = claim.NextKey(e.IdempotencyKey)
 	}

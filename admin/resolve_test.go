@@ -75,7 +75,7 @@ func TestHappenedResumesEveryParkedJobWithTheResult(t *testing.T) {
 	e := try(admin.GetEffect(ctx, pool, scope, key)).must(t)
 	r := e.Resolutions[0]
 	equal(t, "effect", fmt.Sprint(e.InDoubt, e.ParkedJobs, len(e.Resolutions), r.At.Equal(e.UpdatedAt)), "false [] 1 true")
-	equal(t, "resolution", fmt.Sprintf("%s; %s; %s", r.Answer, r.Note, r.LastError), "happened; seen in the statement; no reply")
+	equal(t, "resolution", fmt.Sprintf("%s; %s; %s", r.Outcome, r.Note, r.LastError), "happened; seen in the statement; no reply")
 	equal(t, "in doubt", try(admin.CountInDoubt(ctx, pool)).must(t), admin.Count{})
 }
 

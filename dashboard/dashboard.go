@@ -17,6 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/admin"
+	"github.com/fencepost-go/fencepost/internal/store"
 )
 
 // Config adjusts a dashboard. Only Authorize is required.
@@ -181,7 +182,7 @@ func (h *handler) read(r *http.Request, show pageFunc) (view, error) {
 	}
 	p := v.frame()
 	p.InDoubt = inDoubt
-	p.Now, err = admin.Now(ctx, h.pool)
+	p.Now, err = store.New(h.pool).AdminNow(ctx)
 	return v, err
 }
 

@@ -74,7 +74,7 @@ func (h *handler) askAboutJobs(ctx context.Context, r *http.Request, verb string
 	if !applies(filter.State) {
 		return nil, refuse(http.StatusBadRequest, "%s does not apply to jobs in the state %.40q. Start from a list of jobs.", verb, filter.State)
 	}
-	s, err := admin.SelectSomeJobs(ctx, h.pool, filter, mostAtOnce+1)
+	s, err := admin.SelectJobs(ctx, h.pool, filter, mostAtOnce+1)
 	if err != nil {
 		return nil, err
 	}

@@ -40,7 +40,7 @@ func (h *handler) overview(ctx context.Context, _ *http.Request) (view, error) {
 	if err != nil {
 		return nil, err
 	}
-	activity, err := admin.QueueActivity(ctx, h.pool)
+	activity, err := admin.Activity(ctx, h.pool, time.Hour)
 	v := &overviewView{
 		page:    page{template: "overview", Section: "overview", Title: "Overview", Live: true},
 		Workers: stats.Workers, unserved: stats.Unserved,

@@ -152,7 +152,7 @@ func (s *site) seedHostile() (paths []string) {
 			VALUES ($2::text, now() + interval '1 hour', $2::text, 1, 'p', ARRAY[$2::text], ARRAY[$2::text], 1, 0, 0))
 		INSERT INTO fencepost.side_effects (job_id, fencing_token, attempt, scope, key, method, state, idempotency_key, tries, last_error, parked_jobs, resolutions)
 		VALUES (6, 1, 1, $2::text, $2::text, 'external', 'unknown', $2::text, 1, $2::text, '{6}', jsonb_build_array(
-			jsonb_build_object('at', now(), 'answer', 'did_not_happen', 'note', $2::text, 'role', $2::text, 'idempotency_key', $2::text)))`, name, text)
+			jsonb_build_object('at', now(), 'outcome', 'did_not_happen', 'note', $2::text, 'role', $2::text, 'idempotency_key', $2::text)))`, name, text)
 	call := url.Values{"scope": {text}, "key": {text}}.Encode()
 	return []string{
 		"/", "/jobs", "/dead", "/doubts", "/ledger", "/jobs/6", "/jobs/6/retry", "/ledger/entry?" + call,

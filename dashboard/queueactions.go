@@ -9,6 +9,7 @@ import (
 
 	"github.com/fencepost-go/fencepost/admin"
 	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/internal/store"
 )
 
 const longestPause = 365 * 24 * time.Hour
@@ -53,7 +54,7 @@ func (h *handler) pause(ctx context.Context, r *http.Request) (string, error) {
 		if err != nil || length <= 0 || length > longestPause {
 			return "", refuse(http.StatusBadRequest, "The length %.40q must be a time such as 15m or 4h, of at most a year.", text)
 		}
-		now, err := admin.Now(ctx, h.pool)
+		now, err := store.New(h.pool).AdminNow(ctx)
 		if err != nil {
 			return "", err
 		}

@@ -51,16 +51,16 @@ func attemptBadge(a admin.Attempt) badge {
 func timeline(job admin.JobDetail) []step {
 	steps := []step{{badge: badge{"Enqueued", "plain"}, At: job.CreatedAt}}
 	for _, e := range job.History {
-		if e.Owner == "" || e.Event == "resolved" {
+		if e.Owner == "" || e.Name == "resolved" {
 			label := map[string]string{
 				"retried": "Queued again", "resolved": "A call in doubt was answered", "cancelled_by_operator": "Cancelled by an operator",
-			}[e.Event]
-			steps = append(steps, step{badge: badge{cmp.Or(label, e.Event), "plain"}, At: e.At, Message: e.Message})
+			}[e.Name]
+			steps = append(steps, step{badge: badge{cmp.Or(label, e.Name), "plain"}, At: e.At, Message: e.Message})
 		}
 	}
 	byToken := map[int64]int{}
 	for _, a := range job.Attempts {
-		byToken[a.Token] = len(steps)
+		byToken[a.FencingToken] = len(steps)
 		steps = append(steps, step{badge: attemptBadge(a), At: cmp.Or(a.StartedAt, a.EndedAt), Attempt: &a, Message: a.Error})
 	}
 	for _, e := range job.Effects {

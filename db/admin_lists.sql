@@ -123,7 +123,5 @@ SELECT w.id, w.host, w.pid, w.started_at, w.seen_at, w.kinds, w.queues, w.concur
 FROM fencepost.workers w WHERE w.expires_at > statement_timestamp() ORDER BY w.id;
 
 -- name: AdminActivity :many
-SELECT a.minute, sum(a.completed)::bigint AS completed, sum(a.failed)::bigint AS failed
-FROM fencepost.activity a
-WHERE a.minute >= sqlc.arg(since)::timestamptz AND (sqlc.arg(queue)::text = '' OR a.queue = sqlc.arg(queue)::text)
-GROUP BY a.minute;
+SELECT a.queue::text AS queue, a.minute, a.completed, a.failed FROM fencepost.activity a
+WHERE a.minute > statement_timestamp() - sqlc.arg(span_us)::bigint * interval '1 microsecond' ORDER BY a.minute;

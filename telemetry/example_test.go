@@ -26,7 +26,7 @@ func Example() {
 
 	charge := worker.Kind[string]{
 		Name:       "charge",
-		Middleware: []worker.EnqueueMiddleware{telemetry.Enqueue(to)},
+		Middleware: []worker.EnqueueMiddleware{telemetry.TraceEnqueue(to)},
 	}
 
 	cfg := worker.Config{}

@@ -45,7 +45,7 @@ func must(t *testing.T, err error) {
 }
 
 func (r *rig) kind(name string) worker.Kind[string] {
-	return worker.Kind[string]{Name: name, MaxAttempts: 1, Middleware: []worker.EnqueueMiddleware{telemetry.Enqueue(r.to)}}
+	return worker.Kind[string]{Name: name, MaxAttempts: 1, Middleware: []worker.EnqueueMiddleware{telemetry.TraceEnqueue(r.to)}}
 }
 
 func (r *rig) enqueue(ctx context.Context, kind worker.Kind[string], args string, opts ...worker.Option) int64 {

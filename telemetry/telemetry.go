@@ -1,7 +1,7 @@
 // Package telemetry reports Fencepost's work to OpenTelemetry. A program links
 // OpenTelemetry only if it imports this package.
 //
-// [Enqueue] starts a job's trace, [Instrument] continues it through each attempt
+// [TraceEnqueue] starts a job's trace, [Instrument] continues it through each attempt
 // and ledger call and counts what a worker does, and [Watch] reports what is in
 // the database. None of them records args, results, scopes or metadata.
 package telemetry
@@ -55,13 +55,13 @@ func Instrument(cfg *worker.Config, to Config) error {
 	return nil
 }
 
-// Enqueue returns middleware for worker.Kind.Middleware. It records a span for
+// TraceEnqueue returns middleware for worker.Kind.Middleware. It records a span for
 // each enqueue and stores the span's context in the jobs' metadata, so that their
 // attempts join the caller's trace. A job whose metadata has no room left for the
 // context is enqueued without it.
 //
 // It can be used in a package-level variable, before otel's providers are set.
-func Enqueue(to Config) worker.EnqueueMiddleware {
+func TraceEnqueue(to Config) worker.EnqueueMiddleware {
 	return newTracer(to).enqueue
 }
 

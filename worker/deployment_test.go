@@ -151,7 +151,7 @@ func (t tour) control() {
 	t.reach("waiting")
 	t.check(admin.Cancel(ctx, t.app, job.ID, tourText))
 	t.reach("stopped")
-	cancelled, err := admin.SelectJobs(ctx, t.app, admin.JobFilter{State: admin.StateCancelled})
+	cancelled, err := admin.SelectJobs(ctx, t.app, admin.JobFilter{State: admin.StateCancelled}, 0)
 	t.check(err)
 	_, err = admin.RetryJobs(ctx, t.app, cancelled, tourText)
 	t.check(err)
@@ -177,11 +177,11 @@ func (t tour) resolve() {
 func (t tour) inspect() {
 	ctx := t.Context()
 	stats, statsErr := admin.Stats(ctx, t.app)
-	schedules, schedulesErr := admin.Schedules(ctx, t.app)
+	schedules, schedulesErr := admin.ListSchedules(ctx, t.app)
 	findings, doctorErr := admin.Doctor(ctx, t.app)
 	_, jobsErr := admin.ListJobs(ctx, t.app, admin.JobFilter{}, admin.Paging{})
 	_, effectsErr := admin.ListEffects(ctx, t.app, admin.EffectFilter{}, admin.Paging{})
-	_, activityErr := admin.Activity(ctx, t.app, "", time.Hour)
+	_, activityErr := admin.Activity(ctx, t.app, time.Hour)
 	t.check(errors.Join(statsErr, schedulesErr, doctorErr, jobsErr, effectsErr, activityErr))
 	if len(stats.Workers) != 1 || len(schedules) != 2 {
 		t.Errorf("workers: %+v; schedules: %+v", stats.Workers, schedules)

@@ -134,7 +134,7 @@ func TestEnqueuedArgsArriveExactly(t *testing.T) {
 		return nil
 	})
 	featureDrain(t, w)
-	if got := testdb.Receive(t, jobs); fmt.Sprint(got.Args) != fmt.Sprint(sent) || got.Metadata[sent.Text] != sent.Text || !got.Tick.IsZero() {
+	if got := testdb.Receive(t, jobs); fmt.Sprint(got.Args) != fmt.Sprint(sent) || got.Metadata[sent.Text] != sent.Text || !got.TickAt.IsZero() {
 		t.Errorf("got %+v, want %+v", got, sent)
 	}
 }

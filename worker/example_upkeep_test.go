@@ -28,7 +28,7 @@ func ExampleSchedule() {
 	ticks := make(chan time.Time, 100)
 	worker.Handle(w, report, func(ctx context.Context, job worker.Job[string]) error {
 		if job.Args == "pulse" {
-			ticks <- job.Tick
+			ticks <- job.TickAt
 			stop()
 		}
 		return nil

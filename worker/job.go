@@ -40,9 +40,9 @@ type Job[T any] struct {
 	// RunAt is when the attempt was due and StartedAt when it was claimed. Like
 	// CreatedAt, they are the database's times.
 	CreatedAt, RunAt, StartedAt time.Time
-	// Tick is the scheduled time that the job stands for, or zero if it did not
+	// TickAt is the scheduled time that the job stands for, or zero if it did not
 	// come from a schedule.
-	Tick time.Time
+	TickAt time.Time
 }
 
 // HandlerFunc is a handler as middleware sees it, before the args are decoded.
@@ -80,7 +80,7 @@ func rawJob(row *store.ClaimRow) Job[json.RawMessage] {
 		job.StartedAt = *row.StartedAt
 	}
 	if row.TickAt != nil {
-		job.Tick = *row.TickAt
+		job.TickAt = *row.TickAt
 	}
 	if row.Metadata != nil {
 		// Enqueueing stores only strings. Anything else was put there by hand, and is left out.
@@ -93,6 +93,6 @@ func withArgs[T any](raw Job[json.RawMessage], args T) Job[T] {
 	return Job[T]{
 		ID: raw.ID, Args: args, Attempt: raw.Attempt, MaxAttempts: raw.MaxAttempts, FencingToken: raw.FencingToken,
 		Kind: raw.Kind, Queue: raw.Queue, Priority: raw.Priority, Metadata: raw.Metadata,
-		CreatedAt: raw.CreatedAt, RunAt: raw.RunAt, StartedAt: raw.StartedAt, Tick: raw.Tick,
+		CreatedAt: raw.CreatedAt, RunAt: raw.RunAt, StartedAt: raw.StartedAt, TickAt: raw.TickAt,
 	}
 }

@@ -37,7 +37,7 @@ type Recurring struct {
 }
 
 // Schedule enqueues one job with these args at each tick, however many workers
-// there are; the handler finds the tick's time in Job.Tick. Call it before Run
+// there are; the handler finds the tick's time in Job.TickAt. Call it before Run
 // or Drain, which store the schedule or return what is wrong with it. The options
 // may be [InQueue], [Priority], [MaxAttempts] and [Metadata]. The kind's enqueue
 // middleware does not run.

@@ -84,7 +84,7 @@ func TestScheduledJobCarriesItsTickAndOptions(t *testing.T) {
 			featureRun(t, w)
 			job := testdb.Receive(t, jobs)
 			if job.Args != "sales" || job.Priority != 7 || job.MaxAttempts != 3 || job.Queue != "reports" || job.Metadata["team"] != "data" ||
-				job.Tick.IsZero() || job.Tick.Nanosecond() != 0 || job.CreatedAt.Before(job.Tick) {
+				job.TickAt.IsZero() || job.TickAt.Nanosecond() != 0 || job.CreatedAt.Before(job.TickAt) {
 				t.Errorf("job = %+v", job)
 			}
 		})

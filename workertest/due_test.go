@@ -20,7 +20,7 @@ func TestMakeDueRunsDelayedJobsAndOneTickOfEachSchedule(t *testing.T) {
 			w, kind := newWorker(pool), worker.Kind[int]{Name: "report", Limits: limits}
 			var years []int
 			worker.Handle(w, kind, func(_ context.Context, job worker.Job[int]) error {
-				years = append(years, job.Tick.UTC().Year())
+				years = append(years, job.TickAt.UTC().Year())
 				return nil
 			})
 			worker.Schedule(w, kind, worker.Recurring{Spec: "@yearly"}, 0)

@@ -108,7 +108,7 @@ func (a *app) actOnIDs(ctx context.Context, pool *pgxpool.Pool, act action, ids 
 }
 
 func (a *app) actOnFilter(ctx context.Context, pool *pgxpool.Pool, act action, filter admin.JobFilter, note string) error {
-	selection, err := admin.SelectJobs(ctx, pool, filter)
+	selection, err := admin.SelectJobs(ctx, pool, filter, 0)
 	if err != nil {
 		return err
 	}

@@ -172,7 +172,7 @@ func effectFields(p *page, e admin.Effect) {
 	if len(e.Resolutions) > 0 {
 		p.heading("Answers")
 		p.table("TIME,ANSWER,ROLE,IDEMPOTENCY KEY,NOTE", rowsOf(e.Resolutions, func(r admin.Resolution) []string {
-			return []string{moment(r.At), string(r.Answer), r.Role, r.IdempotencyKey, r.Note}
+			return []string{moment(r.At), string(r.Outcome), r.Role, r.IdempotencyKey, r.Note}
 		}))
 	}
 }

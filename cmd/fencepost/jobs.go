@@ -106,15 +106,15 @@ func jobPast(p *page, job admin.JobDetail) {
 			if !at.EndedAt.IsZero() && !at.StartedAt.IsZero() {
 				took = span(at.EndedAt.Sub(at.StartedAt))
 			}
-			return []string{number(at.Attempt), number(at.Token), at.Owner, moment(at.StartedAt), took, at.Outcome, brief(at.Error)}
+			return []string{number(at.Attempt), number(at.FencingToken), at.Owner, moment(at.StartedAt), took, at.Outcome, brief(at.Error)}
 		}))
 	}
 	actions := slices.DeleteFunc(slices.Clone(job.History), func(e admin.Event) bool {
-		return !slices.Contains([]string{"cancelled_by_operator", "retried", "resolved"}, e.Event)
+		return !slices.Contains([]string{"cancelled_by_operator", "retried", "resolved"}, e.Name)
 	})
 	if len(actions) > 0 {
 		p.heading("Operators' actions")
-		p.table("TIME,ACTION,NOTE", rowsOf(actions, func(e admin.Event) []string { return []string{moment(e.At), e.Event, e.Message} }))
+		p.table("TIME,ACTION,NOTE", rowsOf(actions, func(e admin.Event) []string { return []string{moment(e.At), e.Name, e.Message} }))
 	}
 	if len(job.Effects) > 0 {
 		p.heading("Effects")

@@ -116,7 +116,7 @@ func (a *app) schedulesCommand() *cobra.Command {
 }
 
 func (a *app) listSchedules(ctx context.Context, pool *pgxpool.Pool, _ []string) error {
-	schedules, err := admin.Schedules(ctx, pool)
+	schedules, err := admin.ListSchedules(ctx, pool)
 	if err != nil {
 		return err
 	}

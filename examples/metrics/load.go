@@ -19,7 +19,7 @@ type invoice struct{ Number int }
 var charge = worker.Kind[invoice]{
 	Name:       "charge",
 	Retry:      retry.Constant(100 * time.Millisecond),
-	Middleware: []worker.EnqueueMiddleware{telemetry.Enqueue(telemetry.Config{})},
+	Middleware: []worker.EnqueueMiddleware{telemetry.TraceEnqueue(telemetry.Config{})},
 }
 
 // handleCharge goes wrong often enough to give the metrics something to show.

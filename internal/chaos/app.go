@@ -96,7 +96,7 @@ func (a *app) handle(ctx context.Context, job worker.Job[task]) (err error) {
 		job.Args.Mishap = noMishap
 	}
 	if job.Kind == check.Tick {
-		job.Args.Ref = -job.Tick.Unix()
+		job.Args.Ref = -job.TickAt.Unix()
 	}
 	if err := errors.Join(a.reach(ctx, inHandler, job, nil), a.reach(ctx, starving, job, nil)); err != nil {
 		return err

@@ -19,7 +19,7 @@ SET state = CASE WHEN $1::text = '' THEN 'done' ELSE 'not_applied' END,
     first_try_at = CASE WHEN $1::text = '' THEN e.first_try_at END,
     lease_token = NULL, parked_jobs = NULL, last_error = NULL, updated_at = statement_timestamp(),
     resolutions = coalesce(e.resolutions, '[]') || jsonb_strip_nulls(jsonb_build_object(
-        'at', statement_timestamp(), 'answer', $3::text, 'note', nullif($4::text, ''),
+        'at', statement_timestamp(), 'outcome', $3::text, 'note', nullif($4::text, ''),
         'role', session_user, 'idempotency_key', e.idempotency_key, 'tries', e.tries, 'last_error', e.last_error))
 WHERE e.scope = $5::text AND e.key = $6::text
 `
@@ -27,7 +27,7 @@ WHERE e.scope = $5::text AND e.key = $6::text
 type AdminAnswerParams struct {
 	NextKey string
 	Result  string
-	Answer  string
+	Outcome string
 	Note    string
 	Scope   string
 	Key     string
@@ -39,7 +39,7 @@ func (q *Queries) AdminAnswer(ctx context.Context, arg AdminAnswerParams) error 
 	_, err := q.db.Exec(ctx, adminAnswer,
 		arg.NextKey,
 		arg.Result,
-		arg.Answer,
+		arg.Outcome,
 		arg.Note,
 		arg.Scope,
 		arg.Key,

@@ -11,25 +11,19 @@ import (
 )
 
 const adminActivity = `-- name: AdminActivity :many
-SELECT a.minute, sum(a.completed)::bigint AS completed, sum(a.failed)::bigint AS failed
-FROM fencepost.activity a
-WHERE a.minute >= $1::timestamptz AND ($2::text = '' OR a.queue = $2::text)
-GROUP BY a.minute
+SELECT a.queue::text AS queue, a.minute, a.completed, a.failed FROM fencepost.activity a
+WHERE a.minute > statement_timestamp() - $1::bigint * interval '1 microsecond' ORDER BY a.minute
 `
 
-type AdminActivityParams struct {
-	Since time.Time
-	Queue string
-}
-
 type AdminActivityRow struct {
+	Queue     string
 	Minute    time.Time
 	Completed int64
 	Failed    int64
 }
 
-func (q *Queries) AdminActivity(ctx context.Context, arg AdminActivityParams) ([]AdminActivityRow, error) {
-	rows, err := q.db.Query(ctx, adminActivity, arg.Since, arg.Queue)
+func (q *Queries) AdminActivity(ctx context.Context, spanUs int64) ([]AdminActivityRow, error) {
+	rows, err := q.db.Query(ctx, adminActivity, spanUs)
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +31,12 @@ func (q *Queries) AdminActivity(ctx context.Context, arg AdminActivityParams) ([
 	var items []AdminActivityRow
 	for rows.Next() {
 		var i AdminActivityRow
-		if err := rows.Scan(&i.Minute, &i.Completed, &i.Failed); err != nil {
+		if err := rows.Scan(
+			&i.Queue,
+			&i.Minute,
+			&i.Completed,
+			&i.Failed,
+		); err != nil {
 			return nil, err
 		}
 		items = append(items, i)

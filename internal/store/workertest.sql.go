@@ -97,7 +97,7 @@ const queuedOfKind = `-- name: QueuedOfKind :one
 SELECT coalesce(json_agg(json_build_object(
     'ID', j.id, 'Args', j.args, 'Attempt', j.attempt, 'MaxAttempts', j.max_attempts, 'FencingToken', j.fencing_token,
     'Kind', j.kind, 'Queue', j.queue, 'Priority', j.priority, 'Metadata', j.metadata,
-    'CreatedAt', j.created_at, 'RunAt', j.run_at, 'StartedAt', j.started_at, 'Tick', j.tick_at) ORDER BY j.id), '[]')::text
+    'CreatedAt', j.created_at, 'RunAt', j.run_at, 'StartedAt', j.started_at, 'TickAt', j.tick_at) ORDER BY j.id), '[]')::text
 FROM fencepost.jobs j WHERE j.state = 'queued' AND j.kind = $1::text
 `
 
