@@ -53,7 +53,9 @@ func TestAClaimThatCommitsAfterItsConnectionBrokeIsHandedBack(t *testing.T) {
 	b := newDispatchBed(t, testdb.Connect(t, proxy.URL()), worker.Config{Lease: time.Hour, PollInterval: 50 * time.Millisecond})
 	b.add(direct, b.handle("job", "", nil), 1, worker.MaxAttempts(1))
 	testdb.Exec(t, direct, `CREATE TABLE released ()`)
-	b.onFirstClaim(`WHILE NOT EXISTS (SELECT FROM released) LOOP PERFORM pg_sleep(0.01); END LOOP`)
+	// pgx cancels the query of a connection that breaks, which a commit is free to miss.
+	const wait = `WHILE NOT EXISTS (SELECT FROM released) LOOP PERFORM pg_sleep(0.01); END LOOP`
+	b.onFirstClaim(`BEGIN ` + wait + `; EXCEPTION WHEN query_canceled THEN ` + wait + `; END`)
 	b.run()
 
 	testdb.Await(t, direct, `SELECT true FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'`)
@@ -64,4 +66,7 @@ func TestAClaimThatCommitsAfterItsConnectionBrokeIsHandedBack(t *testing.T) {
 	testdb.Exec(t, direct, `INSERT INTO released DEFAULT VALUES`)
 
 	testdb.Await(t, direct, `SELECT state = 'completed' FROM fencepost.jobs`)
+	if job := b.jobs()[0]; job.FencingToken != 2 || job.Attempt != 1 {
+		t.Errorf("the job ran as attempt %d with token %d, want the first attempt after one lost claim", job.Attempt, job.FencingToken)
+	}
 }
