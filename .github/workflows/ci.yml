@@ -11,13 +11,14 @@ permissions:
 jobs:
   checks:
     runs-on: ubuntu-latest
-    timeout-minutes: 40
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-go@v6
         with:
           go-version: 1.26.x
           cache-dependency-path: "**/*.sum"
+      - uses: mamba-org/setup-micromamba@v2 # for PostgreSQL 14 and 18
       - run: .ci/run
 
   docker:
@@ -35,25 +36,12 @@ jobs:
       - run: go build -o /dev/null ./internal/devdb/dockerpg
       - run: go test ./...
 
-  plans:
-    name: query plans on PostgreSQL ${{ matrix.major }}
+  guards:
     runs-on: ubuntu-latest
-    timeout-minutes: 15
-    strategy:
-      matrix:
-        major: [14, 18]
-    services:
-      postgres:
-        image: postgres:${{ matrix.major }}
-        env:
-          POSTGRES_HOST_AUTH_METHOD: trust
-        ports: ["5432:5432"]
-        options: --health-cmd "pg_isready -h 127.0.0.1" --health-interval 2s --health-retries 30
-    env:
-      DATABASE_URL: postgres://postgres@127.0.0.1:5432/postgres?sslmode=disable
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-go@v6
         with:
           go-version: 1.26.x
-      - run: go test ./internal/store
+      - run: go run ./internal/guards
