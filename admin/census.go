@@ -1,0 +1,169 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+const (
+	classDue       = "due"
+	classScheduled = "scheduled"
+	// mostLanes bounds the combinations of kind, queue and priority that are counted.
+	mostLanes = 1000
+	// samplePages is how many pages of the table an estimate rests on.
+	samplePages = 400
+)
+
+// A cell is the jobs of one kind and queue that are due, scheduled, running or dead.
+type cell struct{ kind, queue, class string }
+
+type tally struct {
+	Count
+	oldest time.Time
+}
+
+func (t tally) add(r censusRow) tally {
+	if t.oldest.IsZero() || r.Oldest.Before(t.oldest) {
+		t.oldest = r.Oldest
+	}
+	return tally{t.Add(Count{r.Jobs, r.Capped}), t.oldest}
+}
+
+type censusRow = store.AdminCensusQueuedRow
+
+type census struct {
+	cells map[cell]tally
+	// partial holds what was not counted to the end. An empty kind or queue stands for all.
+	partial map[cell]bool
+}
+
+// takeCensus counts up to a budget, and fills in from a sample where that ran out.
+func takeCensus(ctx context.Context, q *store.Queries) (census, error) {
+	c := census{map[cell]tally{}, map[cell]bool{}}
+	queued, err := q.AdminCensusQueued(ctx, store.AdminCensusQueuedParams{MostLanes: mostLanes, Budget: budget})
+	if err != nil {
+		return c, err
+	}
+	for _, r := range queued {
+		c.add(r, cell{r.Kind, r.Queue, r.Class})
+	}
+	limited, err := q.AdminCensusLimited(ctx, store.AdminCensusLimitedParams{MostLanes: mostLanes, Budget: budget})
+	if err != nil {
+		return c, err
+	}
+	for _, r := range limited {
+		c.add(censusRow(r), cell{r.Kind, r.Queue, classDue}, cell{r.Kind, r.Queue, classScheduled},
+			cell{r.Kind, "", classDue}, cell{r.Kind, "", classScheduled})
+	}
+	rest, err := q.AdminCensusRest(ctx, budget)
+	for _, r := range rest {
+		c.add(censusRow(r), cell{class: r.Class})
+	}
+	if err != nil || len(c.partial) == 0 {
+		return c, err
+	}
+	return c, c.estimate(ctx, q)
+}
+
+// add counts a row, and notes what is left uncounted if it was capped.
+func (c census) add(r censusRow, uncounted ...cell) {
+	at := cell{r.Kind, r.Queue, r.Class}
+	c.cells[at] = c.cells[at].add(r)
+	if r.Place == mostLanes {
+		c.partial[cell{class: classDue}], c.partial[cell{class: classScheduled}] = true, true
+	}
+	if r.Capped {
+		for _, u := range uncounted {
+			c.partial[u] = true
+		}
+	}
+}
+
+func (c census) isPartial(at cell) bool {
+	return c.partial[at] || c.partial[cell{at.kind, "", at.class}] || c.partial[cell{class: at.class}]
+}
+
+func (c census) estimate(ctx context.Context, q *store.Queries) error {
+	percent, err := q.AdminSamplePercent(ctx, samplePages)
+	if err != nil {
+		return err
+	}
+	for at := range c.partial {
+		if at.queue != "" {
+			c.cells[at] = tally{Count{c.cells[at].N, true}, c.cells[at].oldest}
+		}
+	}
+	sample, err := q.AdminCensusSample(ctx, percent)
+	for _, r := range sample {
+		if at := (cell{r.Kind, r.Queue, r.Class}); c.isPartial(at) {
+			r.Jobs = max(0, r.Jobs-c.cells[at].N)
+			c.cells[at] = c.cells[at].add(censusRow(r))
+		}
+	}
+	return err
+}
+
+func (t tally) wait(now time.Time) time.Duration {
+	if t.N == 0 {
+		return 0
+	}
+	return max(0, now.Sub(t.oldest))
+}
+
+func (c census) queues(known []store.AdminKnownQueuesRow, now time.Time) []Queue {
+	byName := map[string]Queue{}
+	for _, r := range known {
+		q := Queue{Paused: r.Paused}
+		if r.PausedUntil.Unix() != 0 {
+			q.PausedUntil = r.PausedUntil
+		}
+		byName[r.Queue] = q
+	}
+	for at, t := range c.cells {
+		q := byName[at.queue]
+		*q.count(at.class) = q.count(at.class).Add(t.Count)
+		if at.class == classDue {
+			q.OldestWait = max(q.OldestWait, t.wait(now))
+		}
+		byName[at.queue] = q
+	}
+	return collect(slices.Sorted(maps.Keys(byName)), func(name string) Queue {
+		q := byName[name]
+		q.Name = name
+		for _, class := range []string{classDue, classScheduled, StateRunning, StateDead} {
+			*q.count(class) = q.count(class).Add(Count{Estimated: c.partial[cell{class: class}]})
+		}
+		return q
+	})
+}
+
+func (q *Queue) count(class string) *Count {
+	switch class {
+	case classDue:
+		return &q.Due
+	case classScheduled:
+		return &q.Scheduled
+	case StateRunning:
+		return &q.Running
+	}
+	return &q.Dead
+}
+
+func (c census) unserved(fleet []Worker, now time.Time) []Unserved {
+	found := []Unserved{}
+	for at, t := range c.cells {
+		serves := func(w Worker) bool {
+			return slices.Contains(w.Kinds, at.kind) && (len(w.Queues) == 0 || slices.Contains(w.Queues, at.queue))
+		}
+		if at.class == classDue && t.N > 0 && !slices.ContainsFunc(fleet, serves) {
+			found = append(found, Unserved{at.kind, at.queue, t.Count, t.wait(now)})
+		}
+	}
+	slices.SortFunc(found, func(a, b Unserved) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Queue, b.Queue)) })
+	return found
+}

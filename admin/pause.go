@@ -1,0 +1,50 @@
+package admin
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+// Pause stops all workers from claiming the queue's jobs until the given time,
+// or until [Resume] if it is zero. Running jobs go on, and enqueueing still
+// works. Pausing again replaces the time. The queue need not exist yet.
+func Pause(ctx context.Context, db DB, queue string, until time.Time) error {
+	queue = strings.Trim(queue, blank)
+	if err := invalid(input.Label("queue", queue)); err != nil {
+		return err
+	}
+	_, err := write(ctx, db, func(q *store.Queries) (time.Time, error) {
+		now, err := q.AdminNow(ctx)
+		if err != nil {
+			return now, err
+		}
+		if !until.IsZero() && (!until.After(now) || until.Year() > 9998) {
+			return now, refuse(ErrInvalid, "the pause would end at %s, which must be in the future and before the year 9999", until.Format(time.RFC3339))
+		}
+		if err := q.AdminPause(ctx, store.AdminPauseParams{Queue: queue, Until: orNull(until)}); err != nil {
+			return now, err
+		}
+		// The pause may now end sooner than the workers think.
+		return now, q.Wake(ctx, "work")
+	})
+	return err
+}
+
+// Resume ends a queue's pause, and reports whether it was paused.
+func Resume(ctx context.Context, db DB, queue string) (bool, error) {
+	queue = strings.Trim(queue, blank)
+	if err := invalid(input.Label("queue", queue)); err != nil {
+		return false, err
+	}
+	return write(ctx, db, func(q *store.Queries) (bool, error) {
+		was, err := q.AdminResume(ctx, queue)
+		if err != nil {
+			return false, err
+		}
+		return was, q.Wake(ctx, "work")
+	})
+}
