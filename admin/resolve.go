@@ -34,7 +34,8 @@ type Answer struct {
 	Outcome Outcome `json:"outcome"`
 	// Result goes with Happened: up to 1 MiB of JSON that decodes into what the
 	// call's function returns. Pass null if the handler ignores the result. It
-	// cannot be changed afterwards.
+	// cannot be changed afterwards, unless a job finds that it does not decode:
+	// the call then waits for another answer.
 	Result json.RawMessage `json:"result,omitempty"`
 	// Note says who found out and how, in up to 4,096 bytes.
 	Note string `json:"note,omitempty"`

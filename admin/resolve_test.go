@@ -205,3 +205,32 @@ func TestAnswerStandsWhenItsJobHasATwin(t *testing.T) {
 	equal(t, "result", fmt.Sprint(done.Effect.State, done.Resumed, done.Refused[0].JobID, done.Refused[0].TwinID), fmt.Sprint("done[] ", id, twin))
 	equal(t, "the same JSON changed it", try(admin.Resolve(t.Context(), pool, scope, key, happened(`{"b":2,"a":1}`))).must(t).Changed, false)
 }
+
+func TestAResultOfTheWrongShapeCanBeAnsweredAgain(t *testing.T) {
+	t.Parallel()
+	pool, ctx := testdb.New(t), t.Context()
+	id := enqueue(t, pool, task, 0)
+	var calls int
+	var got string
+	handler := func(ctx context.Context, _ worker.Job[int64]) (err error) {
+		got, err = charge(ctx, func(context.Context, ledger.Call) (string, error) {
+			calls++
+			return "", errors.New("no reply")
+		})
+		return err
+	}
+	drain(t, pool, task, handler)
+	try(admin.Resolve(ctx, pool, scope, key, happened(`{"id": "ch_1"}`))).must(t)
+	drain(t, pool, task, handler)
+
+	doubts := try(admin.ListInDoubt(ctx, pool, admin.Paging{})).must(t).Items
+	if len(doubts) != 1 || !doubts[0].ResultLost {
+		t.Fatalf("in doubt: %+v", doubts)
+	}
+	equal(t, "why", doubts[0].LastError, "the result in the answer is not a string, so answer again: a JSON object does not fit the type string")
+	finding(t, pool, "dead", admin.SeverityWarning, fmt.Sprintf("job %d", id))
+	refused(t, try(admin.Resolve(ctx, pool, scope, key, didNotHappen)).err, admin.ErrAlreadyDone)
+	equal(t, "resumed", fmt.Sprint(try(admin.Resolve(ctx, pool, scope, key, happened(`"ch_1"`))).must(t).Resumed), fmt.Sprint([]int64{id}))
+	drain(t, pool, task, handler)
+	equal(t, "outcome", fmt.Sprintln(job(t, pool, id).State, got, calls), "completed ch_1 1\n")
+}

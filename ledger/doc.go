@@ -35,8 +35,8 @@ var (
 	ErrMismatch = errors.New("the key was first used for something else")
 
 	// ErrResultLost means that an external call happened, but that its result
-	// could not be stored. The call is not repeated and the error is permanent;
-	// an operator can supply the result.
+	// could not be stored, or an operator gave one that does not decode. The call
+	// is not repeated and the error is permanent; an operator can supply the result.
 	ErrResultLost = errors.New("the call happened, but its result could not be kept")
 
 	// ErrNoJob means that the context did not come from a worker's handler.

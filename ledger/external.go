@@ -56,7 +56,7 @@ func External[T any](ctx context.Context, key string, fn func(ctx context.Contex
 	defer e.claim.Calls.Delete(e.id())
 
 	return trace(ctx, e, claim.ExternalBefore, claim.ExternalAfter, func(ctx context.Context) (T, error) {
-		t, stored, err := e.intend(ctx)
+		t, stored, err := e.intend(ctx, misfit[T])
 		if err != nil {
 			return zero, err
 		}
@@ -68,8 +68,9 @@ func External[T any](ctx context.Context, key string, fn func(ctx context.Contex
 }
 
 // NotApplied marks an error from External's function as proof that this try had
-// no effect, such as a refused connection. It says nothing about earlier tries.
-// NotApplied(nil) is nil.
+// no effect, such as an SMTP refusal before the final dot. A refused connection is
+// proof only if the client never resends by itself. The mark says nothing about
+// earlier tries. NotApplied(nil) is nil.
 func NotApplied(err error) error {
 	if err == nil {
 		return nil
@@ -90,7 +91,7 @@ type try struct {
 
 // intend commits the intent to call, or returns the stored result and sets
 // e.replayed, or says why no call may be made.
-func (e *effect) intend(ctx context.Context) (try, []byte, error) {
+func (e *effect) intend(ctx context.Context, misfit func([]byte) string) (try, []byte, error) {
 	c, id := e.claim, e.id()
 	t := try{effect: e, number: 1, call: Call{FencingToken: c.FencingToken, IdempotencyKey: claim.ScopedKey(c.Namespace, e.scope, e.key)}}
 	if e.scope == "" {
@@ -114,16 +115,20 @@ func (e *effect) intend(ctx context.Context) (try, []byte, error) {
 	t.call.SinceFirstTry = time.Duration(row.AgeUs) * time.Microsecond
 	switch {
 	case row.State == stateDone && row.Result == nil:
-		return t, nil, e.park(ctx, g, retry.Permanent(e.wrap(fmt.Errorf("%w: %s", ErrResultLost, row.LastError))))
+		return t, nil, e.park(ctx, g, "", e.resultLost(row.LastError))
+	// Only an operator's answer leaves a row without a lease. A mistyped one must not be final.
+	case row.State == stateDone && row.LeaseToken == 0 && misfit(row.Result) != "":
+		why := misfit(row.Result)
+		return t, nil, e.park(ctx, g, why, e.resultLost(why))
 	case row.State == stateDone:
 		e.replayed = true
 		return t, row.Result, nil
 	case row.State == stateCalling && row.WriterLive && row.JobID != c.JobID:
 		return t, nil, e.inProgress(row.JobID)
 	case t.call.InDoubt && e.atMostOnce:
-		return t, nil, e.park(ctx, g, e.inDoubt("AtMostOnce forbids another try"))
+		return t, nil, e.park(ctx, g, "", e.inDoubt("AtMostOnce forbids another try"))
 	case t.call.InDoubt && e.resendWithin > 0 && t.call.SinceFirstTry > e.resendWithin:
-		return t, nil, e.park(ctx, g, e.inDoubt(fmt.Sprintf("its first try was %s ago, beyond ResendWithin(%s)",
+		return t, nil, e.park(ctx, g, "", e.inDoubt(fmt.Sprintf("its first try was %s ago, beyond ResendWithin(%s)",
 			t.call.SinceFirstTry.Round(time.Millisecond), e.resendWithin)))
 	}
 	return t, nil, t.commitIntent(ctx, g, func(q *store.Queries) error {
@@ -148,12 +153,13 @@ func (t try) commitIntent(ctx context.Context, g *gated, last ...store.Step) err
 	return t.explain(ctx, t.wrap(fmt.Errorf("record the intent: %w", err)), g.broken)
 }
 
-// park notes that the job waits for an operator's answer, and returns why.
-func (e *effect) park(ctx context.Context, g *gated, why error) error {
+// park notes that the job waits for an operator's answer, and returns why. With
+// a misfit, it also takes back the result of the last answer.
+func (e *effect) park(ctx context.Context, g *gated, misfit string, why error) error {
 	c, id := e.claim, e.id()
 	err := g.commit(ctx, func(q *store.Queries) error {
 		return q.ParkOnCall(ctx, store.ParkOnCallParams{
-			JobID: c.JobID, FencingToken: c.FencingToken, LeaseToken: c.LeaseToken, Scope: id.Scope, Key: id.Key,
+			JobID: c.JobID, FencingToken: c.FencingToken, LeaseToken: c.LeaseToken, Scope: id.Scope, Key: id.Key, Misfit: misfit,
 		})
 	})
 	if err != nil {
@@ -163,7 +169,12 @@ func (e *effect) park(ctx context.Context, g *gated, why error) error {
 }
 
 func (e *effect) inDoubt(why string) error {
-	return retry.Permanent(fmt.Errorf("%w: key %.80q: %s, so an operator must resolve it", ErrInDoubt, e.key, why))
+	return retry.Permanent(fmt.Errorf("%w: key %.80q: %s, so an operator must resolve it; see \"fencepost jobs show %d\"",
+		ErrInDoubt, e.key, why, e.claim.JobID))
+}
+
+func (e *effect) resultLost(why string) error {
+	return retry.Permanent(e.wrap(fmt.Errorf("%w: %s", ErrResultLost, why)))
 }
 
 func (e *effect) inProgress(jobID int64) error {

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"fmt"
+	"reflect"
 
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/retry"
@@ -29,4 +30,12 @@ func decode[T any](e *effect, stored []byte) (T, error) {
 		return v, retry.Permanent(e.wrap(fmt.Errorf("the stored result: %w", err)))
 	}
 	return v, nil
+}
+
+// misfit says why an operator's result is not a T, or returns "" if it is.
+func misfit[T any](supplied []byte) string {
+	if _, err := input.Decode[T](supplied); err != nil {
+		return input.Message(fmt.Sprintf("the result in the answer is not a %s, so answer again: %v", reflect.TypeFor[T](), err))
+	}
+	return ""
 }

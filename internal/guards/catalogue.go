@@ -25,6 +25,8 @@ func ledgerGuards() []guard {
 		{"completion's look at the ledger", test{"worker", "TestJobDoesNotCompleteWithoutAnEffectThatAFailoverLost"},
 			file("worker/finish.go").replace("f.confirm(a)", "")},
 		{"doubt that outlasts a refusal", model, file("ledger/perform.go").replace("notApplied && !t.call.InDoubt", "notApplied")},
+		{"second answer for a result that does not decode", test{"admin", "TestAResultOfTheWrongShapeCanBeAnsweredAgain"},
+			file("ledger/external.go").replace(`misfit(row.Result) != ""`, "false")},
 		{"wait for a call in progress", model, file("ledger/external.go").replace("row.WriterLive && row.JobID != c.JobID", "false")},
 	}
 }
@@ -44,7 +46,7 @@ func tokenGuards() (guards []guard) {
 		{"Complete", query("finish", "Complete"), "o.fencing_token = done.fencing_token", "o.lease_token = done.lease_token"},
 		{"Fail", query("finish", "Fail"), "c.fencing_token = ended.fencing_token", "c.lease_token = ended.lease_token"},
 		{"Renew", query("lease", "Renew"), "o.fencing_token = held.fencing_token", "o.lease_token = held.lease_token"},
-		{"ParkOnCall", query("ledger", "ParkOnCall"), "j.fencing_token = $4::bigint", "j.lease_token = $5::bigint"},
+		{"ParkOnCall", query("ledger", "ParkOnCall"), "j.fencing_token = $5::bigint", "j.lease_token = $6::bigint"},
 		{"HoldRate", query("limits", "HoldRate"), "j.fencing_token = $2::bigint", "j.lease_token = $3::bigint"},
 		{"Redo", query("finish", "Redo"), "", "c.lease_token = bereft.lease_token"},
 		{"Unclaim", query("finish", "Unclaim"), "", "o.lease_token = ANY ($1::bigint[])"},

@@ -73,6 +73,9 @@ func Decode[T any](data []byte) (T, error) {
 	var zero T
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		found, _, _ := bytes.Cut([]byte(mismatch.Value), []byte(" "))
+		if mismatch.Field == "" {
+			return zero, fmt.Errorf("a JSON %s does not fit the type %s", found, mismatch.Type)
+		}
 		return zero, fmt.Errorf("a JSON %s does not fit field %q, which is of type %s", found, mismatch.Field, mismatch.Type)
 	}
 	return zero, fmt.Errorf("the JSON does not decode into %s (%T)", reflect.TypeFor[T](), err)

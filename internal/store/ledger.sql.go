@@ -202,16 +202,19 @@ func (q *Queries) OpenEffect(ctx context.Context, arg OpenEffectParams) (int64, 
 const parkOnCall = `-- name: ParkOnCall :exec
 UPDATE fencepost.side_effects e
 SET state = CASE e.state WHEN 'calling' THEN 'unknown' ELSE e.state END,
-    parked_jobs = array_append(array_remove(e.parked_jobs, $1::bigint), $1::bigint)
-WHERE e.scope = $2::text AND e.key = $3::text AND EXISTS (
+    parked_jobs = array_append(array_remove(e.parked_jobs, $1::bigint), $1::bigint),
+    result = CASE WHEN $2::text = '' THEN e.result END,
+    last_error = coalesce(nullif($2::text, ''), e.last_error)
+WHERE e.scope = $3::text AND e.key = $4::text AND EXISTS (
     SELECT FROM fencepost.jobs j
-    WHERE j.id = $1::bigint AND j.fencing_token = $4::bigint
-        AND j.lease_token = $5::bigint
+    WHERE j.id = $1::bigint AND j.fencing_token = $5::bigint
+        AND j.lease_token = $6::bigint
     FOR KEY SHARE)
 `
 
 type ParkOnCallParams struct {
 	JobID        int64
+	Misfit       string
 	Scope        string
 	Key          string
 	FencingToken int64
@@ -220,9 +223,11 @@ type ParkOnCallParams struct {
 
 // Notes that the job waits for an answer. The row keeps naming the claim that
 // made the call, so the gate does not fire; the lock on the job stands in for it.
+// A misfit says why an operator's result is of no use, and takes it back.
 func (q *Queries) ParkOnCall(ctx context.Context, arg ParkOnCallParams) error {
 	_, err := q.db.Exec(ctx, parkOnCall,
 		arg.JobID,
+		arg.Misfit,
 		arg.Scope,
 		arg.Key,
 		arg.FencingToken,
