@@ -25,7 +25,7 @@ const (
 // Finding is one result of [Doctor].
 type Finding struct {
 	// Check is "schema", "grants", "eviction", "snapshots", "bloat", "unserved",
-	// "in_doubt", "stuck_slots" or "blocked_keys".
+	// "in_doubt", "dead", "stuck_slots" or "blocked_keys".
 	Check    string   `json:"check"`
 	Severity Severity `json:"severity"`
 	Message  string   `json:"message"`
@@ -55,6 +55,7 @@ var checks = []check{
 	{"bloat", "vacuum is keeping up", true, checkBloat},
 	{"unserved", "every kind with due jobs has a live worker", true, checkUnserved},
 	{"in_doubt", "no call is in doubt", true, checkInDoubt},
+	{"dead", "no job is dead", true, checkDead},
 	{"stuck_slots", "no handler is stuck", true, checkStuck},
 	{"blocked_keys", "no dead job blocks an ordered key", true, checkBlocked},
 }
@@ -206,6 +207,14 @@ func checkInDoubt(ctx context.Context, db DB) ([]Finding, error) {
 	}
 	return []Finding{warning(`Find them with "fencepost effects list --in-doubt", ask the provider, and answer with "fencepost effects resolve".`,
 		"calls in doubt: %s", count)}, nil
+}
+
+func checkDead(ctx context.Context, db DB) ([]Finding, error) {
+	latest, err := ListJobs(ctx, db, JobFilter{State: StateDead}, Paging{Limit: 1})
+	return collect(latest.Items, func(j Job) Finding {
+		return warning(`List them with "fencepost jobs list --state dead", fix the cause, and retry or cancel them.`,
+			"there are dead jobs; the latest is job %d, of kind %q", j.ID, j.Kind)
+	}), err
 }
 
 func checkStuck(ctx context.Context, db DB) ([]Finding, error) {

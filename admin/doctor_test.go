@@ -46,7 +46,7 @@ func TestDoctorChecksTheSchema(t *testing.T) {
 	equal(t, "the error names the remedy", strings.Contains(err.Error(), "migrate up"), true)
 
 	pool := testdb.New(t)
-	for _, check := range []string{"schema", "grants", "unserved", "in_doubt", "stuck_slots", "blocked_keys"} {
+	for _, check := range []string{"schema", "grants", "unserved", "in_doubt", "dead", "stuck_slots", "blocked_keys"} {
 		finding(t, pool, check, admin.SeverityOK, "")
 	}
 	testdb.Exec(t, pool, `UPDATE fencepost.schema_version SET version = 0`)

@@ -86,6 +86,10 @@ var errTwoPolicies = errors.New("AtMostOnce and ResendWithin exclude each other"
 
 // AtMostOnce never repeats a call whose outcome is unknown. External returns
 // [ErrInDoubt] instead.
+//
+// It cannot stop a client that resends by itself. After a broken connection,
+// net/http may repeat a GET, or any request with an Idempotency-Key header, so
+// leave that header out for a provider that ignores it.
 func AtMostOnce() ExternalOption {
 	return externalOption(func(s *settings) error {
 		if s.resendWithin != 0 {

@@ -98,6 +98,9 @@ func (a *app) actOnIDs(ctx context.Context, pool *pgxpool.Pool, act action, ids 
 		switch err := act.one(ctx, pool, id, note); {
 		case err == nil:
 			done.Changed++
+			if len(ids) == 1 {
+				a.warnOfDoubt(ctx, pool, id)
+			}
 		case errors.Is(err, admin.ErrNotFound), errors.Is(err, admin.ErrWrongState), errors.Is(err, admin.ErrDuplicate):
 			done.Refused = append(done.Refused, refusal{id, strings.TrimPrefix(err.Error(), "fencepost: ")})
 		default:
@@ -105,6 +108,14 @@ func (a *app) actOnIDs(ctx context.Context, pool *pgxpool.Pool, act action, ids 
 		}
 	}
 	return a.report(act, done, nil)
+}
+
+// warnOfDoubt says that retrying or cancelling a job does not settle its calls.
+func (a *app) warnOfDoubt(ctx context.Context, pool *pgxpool.Pool, id int64) {
+	job, _ := admin.GetJob(ctx, pool, id) // the action itself has succeeded
+	if slices.ContainsFunc(job.Effects, func(e admin.Effect) bool { return e.InDoubt }) {
+		a.note(`Warning: job %d has a call in doubt, which this does not settle; see "fencepost jobs show %[1]d".`, id)
+	}
 }
 
 func (a *app) actOnFilter(ctx context.Context, pool *pgxpool.Pool, act action, filter admin.JobFilter, note string) error {

@@ -168,7 +168,7 @@ func effectFields(p *page, e admin.Effect) {
 		p.field("Tries", fmt.Sprintf("%d, the first at %s", e.Tries, moment(e.FirstTryAt)))
 	}
 	p.field("Last error", e.LastError)
-	p.field("Waiting jobs", joinIDs(e.ParkedJobs))
+	p.field("Parked jobs", joinIDs(e.ParkedJobs))
 	if len(e.Resolutions) > 0 {
 		p.heading("Answers")
 		p.table("TIME,ANSWER,ROLE,IDEMPOTENCY KEY,NOTE", rowsOf(e.Resolutions, func(r admin.Resolution) []string {

@@ -179,6 +179,9 @@ func TestACallThatHappenedIsNotMadeAgain(t *testing.T) {
 	mentions(t, c.ok("stats"), "Calls in doubt: 1")
 	mentions(t, c.ok("jobs", "show", "1"), "invoice:42 charge in_doubt", "read timed out", "--did-not-happen")
 
+	mentions(t, c.run("jobs", "retry", "1").stderr, "job 1 has a call in doubt")
+	c.charging(timesOut)
+
 	resolve := func(flags ...string) []string {
 		return append([]string{"effects", "resolve", "invoice:42", "charge"}, flags...)
 	}

@@ -27,7 +27,7 @@ func (a *app) resolveCommand() *cobra.Command {
 After --happened, the handler gets the result that you give, and the call is never
 made again. After --did-not-happen, it is made again under a new idempotency key.
 Ask the provider first: neither answer can be taken back.`,
-		Example: `  fencepost effects resolve invoice:42 charge --happened --result '{"id": "ch_1"}'
+		Example: `  fencepost effects resolve invoice:42 charge --happened --result '"ch_1"'
   fencepost effects resolve invoice:42 charge --did-not-happen --note "not in the provider's log"`,
 		RunE: a.withPool(func(ctx context.Context, pool *pgxpool.Pool, args []string) error {
 			return a.resolve(ctx, pool, &f, args)
@@ -116,5 +116,5 @@ func (a *app) confirmAnswer(ctx context.Context, effect admin.Effect, answer adm
 	if answer.Outcome == admin.Happened {
 		what = "happened, with the result " + brief(string(answer.Result))
 	}
-	return a.confirm(ctx, fmt.Sprintf("record that 1 call, key %q in scope %q, %s", effect.Key, effect.Scope, what))
+	return a.confirm(ctx, fmt.Sprintf("record that the call with key %q in scope %q %s", effect.Key, effect.Scope, what))
 }

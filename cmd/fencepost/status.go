@@ -37,9 +37,9 @@ func (a *app) stats(ctx context.Context, pool *pgxpool.Pool, _ []string) (err er
 		}
 		p.heading(fmt.Sprint("Live workers: ", len(s.Workers)))
 		if len(s.Workers) > 0 {
-			p.table("WORKER,HOST,PID,RUNNING,STUCK,UP FOR,QUEUES,KINDS", rowsOf(s.Workers, func(w admin.Worker) []string {
+			p.table("WORKER,HOST,PID,RUNNING,STUCK,UP FOR,LAST SEEN,QUEUES,KINDS", rowsOf(s.Workers, func(w admin.Worker) []string {
 				return []string{w.ID, w.Host, number(w.PID), fmt.Sprintf("%d/%d", w.Running, w.Concurrency), number(w.Stuck),
-					span(s.At.Sub(w.StartedAt)), brief(cmp.Or(strings.Join(w.Queues, ", "), "all")), brief(strings.Join(w.Kinds, ", "))}
+					span(s.At.Sub(w.StartedAt)), moment(w.SeenAt), brief(cmp.Or(strings.Join(w.Queues, ", "), "all")), brief(strings.Join(w.Kinds, ", "))}
 			}))
 		}
 		if len(s.Unserved) > 0 {
