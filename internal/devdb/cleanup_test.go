@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -33,6 +34,10 @@ func TestMain(m *testing.M) {
 
 func TestNothingOutlivesTheCaller(t *testing.T) {
 	t.Parallel()
+	// A shell's background job ignores Ctrl-C, and so would the child, unless the signal has a handler here.
+	if signal.Ignored(os.Interrupt) {
+		signal.Notify(make(chan os.Signal, 1), os.Interrupt)
+	}
 	for name, end := range map[string]func(pid int, stdin io.Closer) error{
 		"Ctrl-C":  func(pid int, _ io.Closer) error { return syscall.Kill(-pid, syscall.SIGINT) },
 		"SIGKILL": func(pid int, _ io.Closer) error { return syscall.Kill(-pid, syscall.SIGKILL) },
