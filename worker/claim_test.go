@@ -2,8 +2,12 @@ package worker_test
 
 import (
 	"context"
+	"net"
 	"testing"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgproto3"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/internal/faultproxy"
 	"github.com/fencepost-go/fencepost/internal/testdb"
@@ -42,6 +46,27 @@ func TestASlowClaimHalvesTheNext(t *testing.T) {
 	}
 }
 
+// withoutCancels loses the request by which pgx cancels the query of a broken connection.
+func withoutCancels(cfg *pgxpool.Config) {
+	dial := cfg.ConnConfig.DialFunc
+	cfg.ConnConfig.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := dial(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		return cancelDropper{conn}, nil
+	}
+}
+
+type cancelDropper struct{ net.Conn }
+
+func (c cancelDropper) Write(packet []byte) (int, error) {
+	if len(packet) > 4 && new(pgproto3.CancelRequest).Decode(packet[4:]) == nil {
+		return 0, net.ErrClosed
+	}
+	return c.Conn.Write(packet)
+}
+
 func TestAClaimThatCommitsAfterItsConnectionBrokeIsHandedBack(t *testing.T) {
 	t.Parallel()
 	direct := testdb.New(t)
@@ -50,12 +75,10 @@ func TestAClaimThatCommitsAfterItsConnectionBrokeIsHandedBack(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Cleanup(proxy.Close)
-	b := newDispatchBed(t, testdb.Connect(t, proxy.URL()), worker.Config{Lease: time.Hour, PollInterval: 50 * time.Millisecond})
+	b := newDispatchBed(t, testdb.Connect(t, proxy.URL(), withoutCancels), worker.Config{Lease: time.Hour, PollInterval: 50 * time.Millisecond})
 	b.add(direct, b.handle("job", "", nil), 1, worker.MaxAttempts(1))
 	testdb.Exec(t, direct, `CREATE TABLE released ()`)
-	// pgx cancels the query of a connection that breaks, which a commit is free to miss.
-	const wait = `WHILE NOT EXISTS (SELECT FROM released) LOOP PERFORM pg_sleep(0.01); END LOOP`
-	b.onFirstClaim(`BEGIN ` + wait + `; EXCEPTION WHEN query_canceled THEN ` + wait + `; END`)
+	b.onFirstClaim(`WHILE NOT EXISTS (SELECT FROM released) LOOP PERFORM pg_sleep(0.01); END LOOP`)
 	b.run()
 
 	testdb.Await(t, direct, `SELECT true FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'`)
