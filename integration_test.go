@@ -276,7 +276,8 @@ func TestP6LeasesOutlastABusyPool(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
 	pool, network := s.proxied(testdb.MaxConns(4))
-	s.startOn(pool, worker.Config{Lease: keptLease}, s.puppet)
+	const lease = 2 * keptLease // with room for a dial that times out, and another
+	s.startOn(pool, worker.Config{Lease: lease}, s.puppet)
 	for range 2 {
 		conn, err := pool.Acquire(t.Context())
 		must(t, err)
@@ -290,7 +291,7 @@ func TestP6LeasesOutlastABusyPool(t *testing.T) {
 	a := s.next()
 	// The worker's own connections must be replaced without the pool's help.
 	network.Reset()
-	s.await(`SELECT state <> 'running' OR now() > started_at + 1.5 * $1::interval FROM fencepost.jobs`, keptLease)
+	s.await(`SELECT state <> 'running' OR now() > started_at + 1.25 * $1::interval FROM fencepost.jobs`, lease)
 
 	must(t, context.Cause(a.ctx))
 	wantEqual(t, "the exit", s.end(a, nil), "success")

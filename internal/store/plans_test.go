@@ -146,8 +146,9 @@ func TestPlansMadeOnAnEmptyTableStayCheap(t *testing.T) {
 			small := s.cycle(10)
 			s.store(198_000, columns)
 			for statement, large := range s.cycle(10) {
-				// Each index has grown by a level or two; a scan would read over a thousand.
-				if large > 2*small[statement]+20 {
+				// Each index has grown by a level or two, and a row's old versions may not have
+				// been pruned yet. A scan would read over a thousand.
+				if large > 2*small[statement]+100 {
 					t.Errorf("%s read %d buffers beside 2,000 rows, and %d beside 200,000", statement, small[statement], large)
 				}
 			}
