@@ -17,7 +17,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"slices"
 	"syscall"
 	"text/tabwriter"
 	"time"
@@ -155,7 +154,10 @@ func (d *demo) report(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var completed int
+	var ahead, completed int
+	if err := d.pool.QueryRow(ctx, noisyAhead, noisyTenant).Scan(&ahead); err != nil {
+		return err
+	}
 	if err := d.pool.QueryRow(ctx, `SELECT count(*) FROM fencepost.jobs
 		WHERE state = 'completed' AND id IN (SELECT job_id FROM attempts)`).Scan(&completed); err != nil {
 		return err
@@ -173,23 +175,18 @@ func (d *demo) report(ctx context.Context) error {
 	fmt.Fprintf(table, "rate\t%d a second and a burst of %d\tat most %d in a second\t%d\n", limits.Rate.Limit, limits.Rate.Burst, f.busiest, f.tooSoon)
 	fmt.Fprintf(table, "order\tone job of a tenant at a time\t%d attempts at %d jobs\t%d\n\n", len(attempts), completed, f.outOfOrder)
 	if wrong == nil {
-		fmt.Fprintf(table, "Every quiet tenant had been served before job %d of the noisy one's %d started.\n", noisyBeforeAllServed(attempts)+1, noisyJobs)
+		fmt.Fprintf(table, "Every quiet tenant had been served before job %d of the noisy one's %d started.\n", ahead+1, noisyJobs)
 		fmt.Fprintln(table, "All three limits held, through retries and a takeover.")
 	}
 	return errors.Join(wrong, table.Flush())
 }
 
-// noisyBeforeAllServed returns how far the noisy tenant got before every quiet one had started a job.
-func noisyBeforeAllServed(attempts []attempt) int {
-	served := false
-	for _, a := range slices.Backward(attempts) {
-		if served && a.Tenant == noisyTenant {
-			return a.N
-		}
-		served = served || a.Tenant != noisyTenant && a.N == 1
-	}
-	return 0
-}
+// noisyAhead counts the noisy tenant's jobs that were claimed before every quiet tenant had had
+// one. It goes by first claims, since the killed worker may take one down that it has not started.
+const noisyAhead = `WITH claims AS (
+		SELECT args ->> 'tenant' AS tenant, args ->> 'n' AS n, coalesce((history -> 0 ->> 'started_at')::timestamptz, started_at) AS at
+		FROM fencepost.jobs)
+	SELECT count(*) FROM claims WHERE tenant = $1 AND at <= (SELECT max(at) FROM claims WHERE n = '1')`
 
 // await waits until a query returns true.
 func (d *demo) await(ctx context.Context, sql string, args ...any) error {
