@@ -9,7 +9,6 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/fencepost-go/fencepost/internal/faultproxy"
 	"github.com/fencepost-go/fencepost/internal/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 )
@@ -70,11 +69,7 @@ func (c cancelDropper) Write(packet []byte) (int, error) {
 func TestAClaimThatCommitsAfterItsConnectionBrokeIsHandedBack(t *testing.T) {
 	t.Parallel()
 	direct := testdb.New(t)
-	proxy, err := faultproxy.Start(testdb.URLOf(direct))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(proxy.Close)
+	proxy := proxyTo(t, direct)
 	b := newDispatchBed(t, testdb.Connect(t, proxy.URL(), withoutCancels), worker.Config{Lease: time.Hour, PollInterval: 50 * time.Millisecond})
 	b.add(direct, b.handle("job", "", nil), 1, worker.MaxAttempts(1))
 	testdb.Exec(t, direct, `CREATE TABLE released ()`)

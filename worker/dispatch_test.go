@@ -284,11 +284,7 @@ func TestShortJobsCompleteOnceWhateverBecomesOfThePool(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			direct := testdb.New(t)
-			proxy, err := faultproxy.Start(testdb.URLOf(direct))
-			if err != nil {
-				t.Fatal(err)
-			}
-			t.Cleanup(proxy.Close)
+			proxy := proxyTo(t, direct)
 			logs := testdb.NewLogs(t)
 			b := newDispatchBed(t, testdb.Connect(t, proxy.URL(), testdb.MaxConns(3)), worker.Config{Concurrency: 8, Logger: logs.Logger()})
 			b.add(direct, b.handle("short", "", nil), jobs)
@@ -301,4 +297,15 @@ func TestShortJobsCompleteOnceWhateverBecomesOfThePool(t *testing.T) {
 			}
 		})
 	}
+}
+
+// proxyTo starts a proxy to the pool's database, which lasts until the test ends.
+func proxyTo(t *testing.T, pool *pgxpool.Pool) *faultproxy.Proxy {
+	t.Helper()
+	proxy, err := faultproxy.Start(testdb.URLOf(pool))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(proxy.Close)
+	return proxy
 }

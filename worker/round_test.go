@@ -48,11 +48,7 @@ func TestAClaimThatFailsSlowlyBlocksNoOutcome(t *testing.T) {
 func TestJobsRunWhileEverySurveyFails(t *testing.T) {
 	t.Parallel()
 	direct := testdb.New(t)
-	proxy, err := faultproxy.Start(testdb.URLOf(direct))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(proxy.Close)
+	proxy := proxyTo(t, direct)
 	lost := proxy.LoseReplies(1000, faultproxy.Contains("name: Survey"))
 	b := newDispatchBed(t, testdb.Connect(t, proxy.URL()), worker.Config{})
 	b.add(direct, b.handle("job", "", nil), 30)
