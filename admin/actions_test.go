@@ -268,7 +268,7 @@ func TestRefusalsLeaveTheTransactionAsItWas(t *testing.T) {
 			try(admin.ListJobs(ctx, tx, admin.JobFilter{}, admin.Paging{Cursor: "?"})).err,
 			try(admin.ListInDoubt(ctx, tx, admin.Paging{Limit: 1001})).err,
 			try(admin.ListEffects(ctx, tx, admin.EffectFilter{Key: "\x00"}, admin.Paging{})).err,
-			try(admin.Activity(ctx, tx, 0)).err,
+			try(admin.Activity(ctx, tx, 0)).err, try(admin.SelectJobs(ctx, tx, admin.JobFilter{State: "dead"}, -1)).err,
 			resolve(admin.Answer{}), resolve(happened("")), resolve(happened("ch_1")), resolve(happened("\"\xff\"")),
 			resolve(happened(`"` + strings.Repeat("x", 1<<20) + `"`)), resolve(admin.Answer{Outcome: admin.DidNotHappen, Result: []byte("1")}),
 		},
