@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/fencepost-go/fencepost/internal/store"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
 // A transaction cannot be made old, so the test ages the row that tells of it.

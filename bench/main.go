@@ -19,7 +19,7 @@ import (
 	"runtime/pprof"
 	"time"
 
-	"github.com/fencepost-go/fencepost/internal/devdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/devdb"
 )
 
 // poolSize is what every product gets.

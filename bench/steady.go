@@ -8,7 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/fencepost-go/fencepost/internal/faultproxy"
+	"github.com/fencepost-go/fencepost/internal/testkit/faultproxy"
 )
 
 // singleEnqueues has a worker listening and working, as there would be.

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/fencepost-go/fencepost/dashboard"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
 func grant(access dashboard.Access) dashboard.Authorizer {

@@ -20,7 +20,7 @@ import (
 	"github.com/go-rod/rod/lib/launcher"
 	"github.com/go-rod/rod/lib/proto"
 
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
 var screenshots = flag.String("screenshots", "", "save a picture of each page that the layout test visits in this `directory`")

@@ -7,7 +7,7 @@ import (
 	"net/http/httptest"
 
 	"github.com/fencepost-go/fencepost/dashboard"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
 func Example() {

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/dashboard"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
 func TestEmptyPagesSayWhatComesNext(t *testing.T) {

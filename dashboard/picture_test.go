@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/dashboard"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/retry"
 	"github.com/fencepost-go/fencepost/worker"

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/fencepost-go/fencepost/internal/store"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
 func TestConstraintsRepeatTheInvariants(t *testing.T) {

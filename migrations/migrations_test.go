@@ -19,7 +19,7 @@ import (
 
 	"github.com/fencepost-go/fencepost/internal/migrate"
 	"github.com/fencepost-go/fencepost/internal/store"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/migrations"
 	"github.com/fencepost-go/fencepost/worker"

@@ -14,8 +14,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/fencepost-go/fencepost/internal/faultproxy"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/faultproxy"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/admin"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 )
 

@@ -3,7 +3,7 @@ package worker_test
 import (
 	"testing"
 
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
 func TestMain(m *testing.M) { testdb.Main(m) }

@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fencepost-go/fencepost/internal/cron"
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/store"
-	"github.com/fencepost-go/fencepost/internal/tick"
 )
 
 const maxCatchUp = 1000
@@ -68,13 +68,13 @@ func Schedule[T any](w *Worker, kind Kind[T], when Recurring, args T, opts ...Op
 
 // schedule is a checked definition, without its type parameter.
 type schedule struct {
-	spec tick.Spec
+	spec cron.Spec
 	row  store.DeclareScheduleParams
 }
 
 func (k Kind[T]) schedule(when Recurring, args T, opts []Option) (*schedule, error) {
 	var job NewJob
-	spec, err := tick.Parse(when.Spec, when.Zone)
+	spec, err := cron.Parse(when.Spec, when.Zone)
 	err = errors.Join(err, input.Label("name", when.Name), between("CatchUp", when.CatchUp, 0, maxCatchUp),
 		k.build(&job, Item[T]{Args: args}, opts), job.check())
 	switch {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/cron"
 	"github.com/fencepost-go/fencepost/internal/store"
-	"github.com/fencepost-go/fencepost/internal/tick"
 )
 
 const (
@@ -68,7 +68,7 @@ func (s *scheduler) fire(ctx context.Context) time.Duration {
 // fireOne returns when to look at the schedule again, by the database clock. Its
 // error is about the connection; a fault of the schedule's own is logged.
 func (s *scheduler) fireOne(ctx context.Context, row store.NextSchedulesRow) (time.Time, error) {
-	spec, err := tick.Parse(row.Spec, row.Zone)
+	spec, err := cron.Parse(row.Spec, row.Zone)
 	if err != nil {
 		return s.broken(ctx, row, err), nil
 	}
@@ -102,7 +102,7 @@ func (s *scheduler) broken(ctx context.Context, row store.NextSchedulesRow, err 
 }
 
 // dueTicks returns the ticks that get a job, oldest first, and the first tick still to come.
-func dueTicks(spec tick.Spec, row store.NextSchedulesRow) (ticks []time.Time, following time.Time) {
+func dueTicks(spec cron.Spec, row store.NextSchedulesRow) (ticks []time.Time, following time.Time) {
 	catchUp := min(int(row.CatchUp), maxCatchUp)
 	ticks, following = spec.Due(row.NextAt, row.Now, catchUp+1)
 	// Only the latest can be on time. If it is missed too, it counts against CatchUp.

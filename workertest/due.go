@@ -9,8 +9,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/internal/cron"
 	"github.com/fencepost-go/fencepost/internal/store"
-	"github.com/fencepost-go/fencepost/internal/tick"
 )
 
 // MakeDue skips the wait for later work, so that the next Drain runs it. Every
@@ -38,7 +38,7 @@ func MakeDue(ctx context.Context, pool *pgxpool.Pool) error {
 }
 
 func fire(ctx context.Context, q *store.Queries, s store.NextSchedulesRow) error {
-	spec, err := tick.Parse(s.Spec, s.Zone)
+	spec, err := cron.Parse(s.Spec, s.Zone)
 	if err != nil {
 		return err
 	}

@@ -33,7 +33,7 @@ jobs:
         with:
           go-version: 1.26.x
       # Built once here, rather than by every test package at the same time.
-      - run: go build -o /dev/null ./internal/devdb/dockerpg
+      - run: go build -o /dev/null ./internal/testkit/devdb/dockerpg
       - run: go test ./...
 
   guards:
@@ -44,4 +44,4 @@ jobs:
       - uses: actions/setup-go@v6
         with:
           go-version: 1.26.x
-      - run: go run ./internal/guards
+      - run: go run ./test/guards

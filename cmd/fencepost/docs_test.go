@@ -87,7 +87,7 @@ func TestTheProgramLinksNoTestRigsOrTelemetry(t *testing.T) {
 	deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
 	must(t, err)
 	mentions(t, string(deps), "fencepost/admin")
-	for _, heavy := range []string{"testcontainers", "embedded-postgres", "internal/devdb", "internal/testdb", "opentelemetry"} {
+	for _, heavy := range []string{"testcontainers", "embedded-postgres", "internal/testkit/devdb", "internal/testkit/testdb", "opentelemetry"} {
 		if strings.Contains(string(deps), heavy) {
 			t.Errorf("it links %s", heavy)
 		}

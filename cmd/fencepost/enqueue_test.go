@@ -9,7 +9,7 @@ import (
 	"testing"
 	"unicode/utf16"
 
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 )
 

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/fencepost-go/fencepost/examples/billing/standin"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
 func TestAuditCatchesWrongBooks(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/fencepost-go/fencepost/examples/billing/standin"
 	"github.com/fencepost-go/fencepost/examples/internal/fleet"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/retry"
 	"github.com/fencepost-go/fencepost/worker"
 )

@@ -37,7 +37,7 @@ import (
 
 	"github.com/fencepost-go/fencepost/examples/billing/standin"
 	"github.com/fencepost-go/fencepost/examples/internal/fleet"
-	"github.com/fencepost-go/fencepost/internal/devdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/devdb"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
 func TestTheBooksBalanceThroughEveryFault(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/fencepost-go/fencepost/examples/internal/fleet"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
 // parentEnv holds a database URL, and makes the test below play the parent that crashes.

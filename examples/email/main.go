@@ -27,7 +27,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/wneessen/go-mail"
 
-	"github.com/fencepost-go/fencepost/internal/devdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/devdb"
 	"github.com/fencepost-go/fencepost/migrations"
 	"github.com/fencepost-go/fencepost/retry"
 	"github.com/fencepost-go/fencepost/worker"

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 )
 

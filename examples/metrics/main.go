@@ -27,7 +27,7 @@ import (
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/fencepost-go/fencepost/internal/devdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/devdb"
 	"github.com/fencepost-go/fencepost/migrations"
 	"github.com/fencepost-go/fencepost/telemetry"
 	"github.com/fencepost-go/fencepost/worker"

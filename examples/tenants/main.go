@@ -24,7 +24,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/examples/internal/fleet"
-	"github.com/fencepost-go/fencepost/internal/devdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/devdb"
 	"github.com/fencepost-go/fencepost/migrations"
 )
 

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/examples/internal/fleet"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 )
 

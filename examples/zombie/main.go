@@ -23,7 +23,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/fencepost-go/fencepost/internal/devdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/devdb"
 	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/migrations"
 	"github.com/fencepost-go/fencepost/worker"

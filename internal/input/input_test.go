@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/internal/input"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
 func TestMain(m *testing.M) { testdb.Main(m) }

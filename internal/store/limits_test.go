@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/store"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
 // newLimitedSession gives kind "mine" every limit, with rates too high to hold

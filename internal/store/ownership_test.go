@@ -14,7 +14,7 @@ import (
 	"github.com/fencepost-go/fencepost/admin"
 	"github.com/fencepost-go/fencepost/internal/claim"
 	"github.com/fencepost-go/fencepost/internal/store"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
 type tokens struct{ fencing, lease int64 }

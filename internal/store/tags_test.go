@@ -5,7 +5,7 @@ import (
 
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/store"
-	"github.com/fencepost-go/fencepost/internal/testdb"
+	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
 // Any client can choose its application_name, and none may stop a reaper or cost a live lease its backend.
