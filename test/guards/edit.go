@@ -2,9 +2,8 @@ package main
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
+	"io/fs"
+	"slices"
 )
 
 // guard is a safeguard, as the edits that remove it and the test that must then fail.
@@ -14,23 +13,7 @@ type guard struct {
 	edits []edit
 }
 
-// place is the part of a file from the text start to the next end, or all of it.
-type place struct{ file, start, end string }
-
-func file(name string) place { return place{file: name} }
-
-// query is one of the generated queries, from db/<source>.sql.
-func query(source, name string) place {
-	return place{"internal/store/" + source + ".sql.go", "`-- name: " + name + " :", "\n`"}
-}
-
-const schema = "migrations/00001_schema.sql"
-
-func function(name string) place {
-	return place{schema, "CREATE FUNCTION fencepost." + name + "(", "\n$$;"}
-}
-
-// edit replaces a text that occurs once in its place.
+// edit replaces code that occurs once in its place. Spaces, line breaks and comments do not count.
 type edit struct {
 	place
 	old, new string
@@ -43,39 +26,52 @@ func (p place) ignore(condition string) []edit {
 	return p.replace(condition, "("+condition+" OR true)")
 }
 
-// find returns where in the file's text the edit's old text begins.
-func (e edit) find(text string) (int, error) {
-	from := strings.Index(text, e.start)
-	if from < 0 {
-		return 0, fmt.Errorf("%s has no %q", e.file, e.start)
+// find returns the code that the edit replaces.
+func (e edit) find(module fs.FS) (span, error) {
+	in, err := e.locate(module)
+	if err != nil {
+		return span{}, err
 	}
-	part := text[from:]
-	if e.end != "" {
-		part, _, _ = strings.Cut(part, e.end)
+	have, want := e.words(in.text), e.words(e.old)
+	var found []span
+	for i := 0; len(want) > 0 && i+len(want) <= len(have); i++ {
+		if run := have[i : i+len(want)]; slices.EqualFunc(run, want, func(a, b word) bool { return a.text == b.text }) {
+			from, last := run[0].offset, run[len(run)-1]
+			found = append(found, span{in.file, in.offset + from, in.text[from : last.offset+len(last.text)]})
+		}
 	}
-	if n := strings.Count(part, e.old); n != 1 {
-		return 0, fmt.Errorf("%s %s has %q %d times, not once", e.file, e.start, e.old, n)
+	if len(found) != 1 {
+		return span{}, fmt.Errorf("%s in %s has %q %d times, not once", e.name, in.file, e.old, len(found))
 	}
-	return from + strings.Index(part, e.old), nil
+	return found[0], nil
 }
 
 // removed returns the files that change when the guard is removed, by name.
-func (g guard) removed(root string) (map[string]string, error) {
-	files := map[string]string{}
+func (g guard) removed(module fs.FS) (map[string]string, error) {
+	type change struct {
+		span
+		with string
+	}
+	var changes []change
 	for _, e := range g.edits {
-		if files[e.file] == "" {
-			source, err := os.ReadFile(filepath.Join(root, e.file))
-			if err != nil {
-				return nil, err
-			}
-			files[e.file] = string(source)
-		}
-		text := files[e.file]
-		at, err := e.find(text)
+		at, err := e.find(module)
 		if err != nil {
 			return nil, err
 		}
-		files[e.file] = text[:at] + e.new + text[at+len(e.old):]
+		changes = append(changes, change{at, e.new})
+	}
+	// From the end of each file, so that the remaining offsets stay true.
+	slices.SortFunc(changes, func(a, b change) int { return b.offset - a.offset })
+	files := map[string]string{}
+	for _, c := range changes {
+		if files[c.file] == "" {
+			source, err := fs.ReadFile(module, c.file)
+			if err != nil {
+				return nil, err
+			}
+			files[c.file] = string(source)
+		}
+		files[c.file] = files[c.file][:c.offset] + c.with + files[c.file][c.offset+len(c.text):]
 	}
 	return files, nil
 }

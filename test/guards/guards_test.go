@@ -3,19 +3,17 @@ package main
 import (
 	"errors"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 	"testing"
 )
 
-const root = "../.."
+var module = os.DirFS("../..")
 
 func TestEveryRemovalStillApplies(t *testing.T) {
 	t.Parallel()
 	for _, g := range catalogue() {
-		if _, err := g.removed(root); err != nil {
+		if _, err := g.removed(module); err != nil {
 			t.Errorf("%s: %v", g.name, err)
 		}
 	}
@@ -25,25 +23,27 @@ func TestEveryTokenComparisonInSQLIsListed(t *testing.T) {
 	t.Parallel()
 	// An assignment has no table before its column, and token 0 only means a job that has not started.
 	comparison := regexp.MustCompile(`\w\.(fencing|lease)_token = [^0]`)
-	var edits []edit
+	var listed []span
 	for _, g := range tokenGuards() {
-		edits = append(edits, g.edits...)
-	}
-	queries, _ := filepath.Glob(root + "/internal/store/*.sql.go")
-	found := 0
-	for _, path := range append(queries, root+"/"+schema) {
-		source, err := os.ReadFile(path)
-		if err != nil {
-			t.Fatal(err)
+		for _, e := range g.edits {
+			if at, err := e.find(module); err == nil {
+				listed = append(listed, at)
+			}
 		}
-		text := string(source)
-		for _, match := range comparison.FindAllStringIndex(text, -1) {
+	}
+	generated, queriesErr := queries(module)
+	objects, objectsErr := schemaObjects(module)
+	if err := errors.Join(queriesErr, objectsErr); err != nil {
+		t.Fatal(err)
+	}
+	found := 0
+	for _, d := range append(generated, objects...) {
+		for _, match := range comparison.FindAllStringIndex(d.text, -1) {
 			found++
-			if !slices.ContainsFunc(edits, func(e edit) bool {
-				at, err := e.find(text)
-				return strings.HasSuffix(filepath.ToSlash(path), e.file) && err == nil && at == match[0]
+			if at := d.offset + match[0]; !slices.ContainsFunc(listed, func(s span) bool {
+				return s.file == d.file && s.offset <= at && at < s.offset+len(s.text)
 			}) {
-				t.Errorf("%s:%d compares a token, and tokenGuards does not list it", path, 1+strings.Count(text[:match[0]], "\n"))
+				t.Errorf("%s %s in %s compares a token (%.40q), and tokenGuards does not list it", d.kind, d.name, d.file, d.text[match[0]:])
 			}
 		}
 	}

@@ -79,7 +79,7 @@ func verdict(t test, out string) error {
 
 // writeOverlay puts the changed files into dir, and returns the path of their index.
 func (g guard) writeOverlay(root, dir string) (string, error) {
-	files, err := g.removed(root)
+	files, err := g.removed(os.DirFS(root))
 	if err != nil {
 		return "", err
 	}
