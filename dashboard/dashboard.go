@@ -77,12 +77,14 @@ func New(pool *pgxpool.Pool, cfg Config) (http.Handler, error) {
 		Config: cfg, site: pages, pool: pool, mux: http.NewServeMux(), origins: http.NewCrossOriginProtection(),
 		turns: make(chan struct{}, maxAtOnce), pageTimeout: pageTimeout,
 	}
-	h.route()
+	for pattern, serve := range h.routes() {
+		h.mux.Handle(pattern, serve)
+	}
 	return h, nil
 }
 
-func (h *handler) route() {
-	h.mux.HandleFunc("GET /assets/{name}", h.serveAsset)
+func (h *handler) routes() map[string]http.Handler {
+	routes := map[string]http.Handler{"GET /assets/{name}": http.HandlerFunc(h.serveAsset)}
 	for pattern, show := range map[string]pageFunc{
 		"/{$}":          h.overview,
 		"/jobs":         h.jobs,
@@ -94,7 +96,7 @@ func (h *handler) route() {
 		"/search":       h.search,
 		"/":             nowhere,
 	} {
-		h.mux.Handle("GET "+pattern, h.page(show))
+		routes["GET "+pattern] = h.page(show)
 	}
 	for pattern, a := range map[string]action{
 		"/jobs/{id}/retry":  {h.askRetry, h.retry},
@@ -105,9 +107,10 @@ func (h *handler) route() {
 		"/queues/resume":    {h.askResume, h.resume},
 		"/ledger/resolve":   {h.askResolve, h.resolve},
 	} {
-		h.mux.Handle("GET "+pattern, h.writersOnly(h.page(a.show)))
-		h.mux.Handle("POST "+pattern, h.writersOnly(h.perform(a)))
+		routes["GET "+pattern] = h.writersOnly(h.page(a.show))
+		routes["POST "+pattern] = h.writersOnly(h.perform(a))
 	}
+	return routes
 }
 
 // A visit is what is known of a request once it has been let in.

@@ -6,65 +6,57 @@ import (
 	"go/token"
 	"go/types"
 	"io"
-	"maps"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/fencepost-go/fencepost/internal/testkit/baseline"
 )
 
-const (
-	module   = "github.com/fencepost-go/fencepost/"
-	baseline = "testdata/api.txt"
-)
+const module = "github.com/fencepost-go/fencepost/"
 
-// The baseline has a line for each thing that a program may depend on. Lines are only ever added.
 func TestTheAPIKeepsWhatWasReleased(t *testing.T) {
 	t.Parallel()
-	text, err := os.ReadFile(baseline)
-	if err != nil {
-		t.Fatal(err)
-	}
-	unlisted := map[string]bool{}
-	for _, pkg := range publicPackages(t) {
-		for _, feature := range features(pkg) {
-			unlisted[pkg.Name()+": "+feature] = true
-		}
-	}
-	for line := range strings.Lines(string(text)) {
-		if line = strings.TrimSpace(line); line != "" && !unlisted[line] {
-			t.Errorf("released, and now gone or changed: %s", line)
-		}
-		delete(unlisted, line)
-	}
-	if len(unlisted) > 0 {
-		t.Errorf("to promise these for good, add them to %s:\n%s", baseline, strings.Join(slices.Sorted(maps.Keys(unlisted)), "\n"))
-	}
-}
-
-// publicPackages loads the packages that a user can import, from the compiler's export data.
-func publicPackages(t *testing.T) (public []*types.Package) {
-	goList := func(args ...string) []string {
-		out, err := exec.CommandContext(t.Context(), "go", append([]string{"list"}, args...)...).Output()
-		if err != nil {
-			t.Fatalf("go list %q: %v", args, err)
-		}
-		return strings.FieldsFunc(string(out), func(r rune) bool { return r == '\n' || r == '\r' })
-	}
-	for _, path := range goList("-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, module+"...") {
-		if strings.Contains(path, "/internal/") || strings.HasPrefix(path, module+"examples/") {
-			continue
-		}
-		pkg, err := importer.ForCompiler(token.NewFileSet(), "gc", func(path string) (io.ReadCloser, error) {
-			return os.Open(goList("-export", "-f", "{{.Export}}", path)[0])
-		}).Import(path)
+	paths := publicPaths(t)
+	packages := compiled(t, token.NewFileSet(), paths)
+	var lines []string
+	for _, path := range paths {
+		pkg, err := packages.Import(path)
 		if err != nil {
 			t.Fatal(err)
 		}
-		public = append(public, pkg)
+		for _, feature := range features(pkg) {
+			lines = append(lines, pkg.Name()+": "+feature)
+		}
 	}
-	return public
+	baseline.Check(t, "testdata/api.txt", lines)
+}
+
+func goList(t *testing.T, args ...string) []string {
+	out, err := exec.CommandContext(t.Context(), "go", append([]string{"list"}, args...)...).Output()
+	if err != nil {
+		t.Fatalf("go list %q: %v", args, err)
+	}
+	return strings.FieldsFunc(string(out), func(r rune) bool { return r == '\n' || r == '\r' })
+}
+
+// publicPaths names the packages that a user can import.
+func publicPaths(t *testing.T) []string {
+	return slices.DeleteFunc(goList(t, "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}`, module+"..."), func(path string) bool {
+		return strings.Contains(path, "/internal/") || strings.HasPrefix(path, module+"examples/") || strings.HasPrefix(path, module+"test/")
+	})
+}
+
+// compiled imports packages, and those that they depend on, from the compiler's export data.
+func compiled(t *testing.T, fset *token.FileSet, packages []string) types.Importer {
+	files := map[string]string{}
+	for _, line := range goList(t, append([]string{"-deps", "-export", "-f", "{{.ImportPath}}\t{{.Export}}"}, packages...)...) {
+		path, file, _ := strings.Cut(line, "\t")
+		files[path] = file
+	}
+	return importer.ForCompiler(fset, "gc", func(path string) (io.ReadCloser, error) { return os.Open(files[path]) })
 }
 
 // lister describes a package's exported names, leaving out what cannot break a caller.

@@ -129,7 +129,7 @@ func TestEveryReleasedDumpIsMigratedAndFinished(t *testing.T) {
 	const stable = `SELECT (SELECT array_agg((id, queue, kind, args, state, priority, run_at, attempt, max_attempts, fencing_token,
 			lease_owner, lease_expires_at) ORDER BY id) FROM fencepost.jobs)::text
 		|| (SELECT array_agg((job_id, fencing_token, scope, key, result) ORDER BY scope, key) FROM fencepost.side_effects)::text`
-	for version := 1; version <= store.Version; version++ {
+	for version := range releasedDumps {
 		t.Run(fmt.Sprint("version ", version), func(t *testing.T) {
 			t.Parallel()
 			r := restore(t, version)
@@ -176,7 +176,8 @@ func (r restored) migrateAsTheNextRelease() {
 
 func TestAWorkerOutlastsTheNextReleasesMigrationsAndRestartsAfterThem(t *testing.T) {
 	t.Parallel()
-	r := restore(t, store.Version)
+	r := restore(t, 1)
+	r.must(migrations.Up(t.Context(), r.pool))
 	stop := r.run()
 	r.resume("default")
 	r.migrateAsTheNextRelease()

@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"fmt"
+	"io/fs"
+	"maps"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -13,19 +16,39 @@ import (
 	"github.com/fencepost-go/fencepost/migrations"
 )
 
+// releasedMigrations has the SHA-256 of each migration that was released. Later ones may still change.
+var releasedMigrations = map[string]string{
+	"00001_schema.sql": "e9dc7cf4c636b7eec3a00f8738beb7128c2c1f96ca254cfdf64212aa84f0f68f",
+}
+
+// releasedDumps has the SHA-256 of testdata/vN.sql for each schema version N that was released.
+var releasedDumps = map[int]string{
+	1: "9b4ee1a3250774d3a51bb6ea23b5cf27b0e2cb8f6a67dd8c36404670576f32f8",
+}
+
+func wantUnchanged(t *testing.T, files fs.FS, name, want string) {
+	t.Helper()
+	text, err := fs.ReadFile(files, name)
+	if got := fmt.Sprintf("%x", sha256.Sum256(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")))); err != nil || got != want {
+		t.Errorf("%s has the SHA-256 %s (%v); a released file is never edited, so add another", name, got, err)
+	}
+}
+
 func TestReleasedMigrationsAreUnchanged(t *testing.T) {
 	t.Parallel()
-	released := map[string]string{
-		"00001_schema.sql": "e9dc7cf4c636b7eec3a00f8738beb7128c2c1f96ca254cfdf64212aa84f0f68f",
+	latest := slices.Max(slices.Collect(maps.Keys(releasedDumps)))
+	if len(releasedMigrations) != latest || store.Version < latest {
+		t.Errorf("version %d was released, %d migrations are listed here, and the schema is at %d", latest, len(releasedMigrations), store.Version)
 	}
-	if len(released) != store.Version {
-		t.Errorf("the schema is at version %d, and %d migrations are listed here", store.Version, len(released))
+	for name, want := range releasedMigrations {
+		wantUnchanged(t, migrations.FS, name, want)
 	}
-	for name, want := range released {
-		text, err := migrations.FS.ReadFile(name)
-		if got := fmt.Sprintf("%x", sha256.Sum256(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")))); err != nil || got != want {
-			t.Errorf("%s has the SHA-256 %s (%v); a released migration is never edited, so add another", name, got, err)
-		}
+}
+
+func TestReleasedDumpsAreUnchanged(t *testing.T) {
+	t.Parallel()
+	for version, want := range releasedDumps {
+		wantUnchanged(t, os.DirFS("testdata"), fmt.Sprintf("v%d.sql", version), want)
 	}
 }
 

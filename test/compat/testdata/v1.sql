@@ -1,4 +1,4 @@
--- Written by `go run ./test/compat` at schema version 1. Never edit it.
+-- Written by `go run ./internal/compat` at schema version 1. Never edit it.
 INSERT INTO fencepost.activity (minute, queue, completed, failed) VALUES
 	('2026-12-25 11:37:00+00', 'default', 1, 7);
 INSERT INTO fencepost.jobs (id, run_at, created_at, fencing_token, seed, priority, attempt, max_attempts, state, kind, queue, lease_token, lease_expires_at, lease_owner, started_at, last_owner, finished_at, tick_at, unique_key, unique_for, debounced, limit_key, args, metadata, history) VALUES

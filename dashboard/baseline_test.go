@@ -1,0 +1,14 @@
+package dashboard
+
+import (
+	"maps"
+	"slices"
+	"testing"
+
+	"github.com/fencepost-go/fencepost/internal/testkit/baseline"
+)
+
+func TestTheRouteListKeepsWhatWasReleased(t *testing.T) {
+	t.Parallel()
+	baseline.Check(t, "../test/compat/testdata/routes.txt", slices.Collect(maps.Keys(new(handler).routes())))
+}
