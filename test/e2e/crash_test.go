@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/worker"
 )
 
@@ -41,8 +42,8 @@ func drainAsChild(url string) error {
 	if err != nil {
 		return err
 	}
-	worker.Handle(w, worker.Kind[int]{Name: "task"}, func(ctx context.Context, job intJob) error {
-		err := charge(ctx, job)
+	worker.Handle(w, worker.Kind[int]{Name: "task"}, func(ctx context.Context, job harness.Job) error {
+		err := harness.Charge(ctx, job)
 		if job.Args == fatalArg {
 			os.Exit(crashCode)
 		}
@@ -53,22 +54,22 @@ func drainAsChild(url string) error {
 
 func TestJobThatKillsItsProcessEndsDead(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
-	s.enqueueMany(8, worker.MaxAttempts(2))
+	e := harness.New(t)
+	e.EnqueueMany(8, worker.MaxAttempts(2))
 	self, err := os.Executable()
-	must(t, err)
+	harness.Must(t, err)
 
 	for _, want := range []int{crashCode, crashCode, 0} {
 		child := exec.CommandContext(t.Context(), self)
-		child.Env = append(os.Environ(), childEnv+"="+s.url)
+		child.Env = append(os.Environ(), childEnv+"="+e.URL)
 		out, err := child.CombinedOutput()
 		if _, exited := errors.AsType[*exec.ExitError](err); !exited {
-			must(t, err)
+			harness.Must(t, err)
 		}
-		wantEqual(t, fmt.Sprintf("the exit code after %q", out), child.ProcessState.ExitCode(), want)
-		s.exec(`UPDATE fencepost.jobs SET lease_expires_at = now() WHERE state = 'running'`)
+		harness.WantEqual(t, fmt.Sprintf("the exit code after %q", out), child.ProcessState.ExitCode(), want)
+		e.Exec(`UPDATE fencepost.jobs SET lease_expires_at = now() WHERE state = 'running'`)
 	}
-	s.want("3 dead attempt=2 token=2", `SELECT args || ' ' || `+describeJob+` FROM (
+	e.Want("3 dead attempt=2 token=2", `SELECT args || ' ' || `+harness.DescribeJob+` FROM (
 		SELECT args::text, state, attempt, fencing_token FROM fencepost.jobs WHERE state <> 'completed') j`)
-	s.want("8 8", `SELECT count(*) || ' ' || count(DISTINCT job_id) FROM charges`)
+	e.Want("8 8", `SELECT count(*) || ' ' || count(DISTINCT job_id) FROM charges`)
 }

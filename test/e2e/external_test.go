@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/worker"
@@ -73,10 +74,7 @@ func TestP8ExternalCallsKeepTheirKeyAndRecordDoubt(t *testing.T) {
 func p8Stories(t *testing.T, policy ledger.ExternalOption) map[string]string {
 	t.Helper()
 	pool, kind := testdb.New(t), worker.Kind[int]{Name: "send"}
-	w, err := worker.New(pool, worker.Config{Logger: testdb.NewLogs(t).Logger()})
-	if err != nil {
-		t.Fatal(err)
-	}
+	w := harness.NewWorker(t, pool, worker.Config{})
 	var calls []ledger.Call
 	worker.Handle(w, kind, func(ctx context.Context, _ worker.Job[int]) error {
 		_, err := ledger.External(ctx, "send", func(_ context.Context, call ledger.Call) (string, error) {
@@ -109,9 +107,7 @@ func p8Stories(t *testing.T, policy ledger.ExternalOption) map[string]string {
 		job, err := kind.Enqueue(ctx, pool, 0)
 		return workertest.Scenario{Pool: pool, Worker: w, JobID: job.ID, Check: check}, err
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
+	harness.Must(t, err)
 	byFault := map[string]string{}
 	for i, trial := range trials {
 		byFault[fmt.Sprint(trial.Fault, " ", trial.Boundary.Point)] = stories[i+1] // the first run had no fault

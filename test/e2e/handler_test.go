@@ -16,6 +16,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/worker"
@@ -42,12 +43,12 @@ func TestAnyFailureIsRecordedAndSparesItsBatch(t *testing.T) {
 		{func() error { panic(error(nil)) }, "panic", "nil argument"},
 		{func() error { runtime.Goexit(); return nil }, "panic", "Goexit"},
 	}
-	s := newScene(t)
+	e := harness.New(t)
 	jobs := 2 * len(cases)
-	s.enqueueMany(jobs, worker.MaxAttempts(1))
+	e.EnqueueMany(jobs, worker.MaxAttempts(1))
 	var together sync.WaitGroup
 	together.Add(jobs)
-	s.drain(worker.Config{Concurrency: jobs}, func(_ context.Context, job intJob) error {
+	e.Drain(worker.Config{Concurrency: jobs}, func(_ context.Context, job harness.Job) error {
 		together.Done()
 		together.Wait()
 		if job.Args < len(cases) {
@@ -56,133 +57,133 @@ func TestAnyFailureIsRecordedAndSparesItsBatch(t *testing.T) {
 		return nil
 	})
 
-	s.want(fmt.Sprint(len(cases)), `SELECT count(*) FROM fencepost.jobs WHERE state = 'completed'`)
+	e.Want(fmt.Sprint(len(cases)), `SELECT count(*) FROM fencepost.jobs WHERE state = 'completed'`)
 	for i, c := range cases {
 		const job = ` FROM fencepost.jobs WHERE args = to_jsonb($1::integer)`
-		s.want("dead "+c.event, `SELECT state || ' ' || (history -> 0 ->> 'event')`+job, i)
-		message := testdb.Value[string](t, s.db, `SELECT history -> 0 ->> 'message'`+job, i)
+		e.Want("dead "+c.event, `SELECT state || ' ' || (history -> 0 ->> 'event')`+job, i)
+		message := testdb.Value[string](t, e.DB, `SELECT history -> 0 ->> 'message'`+job, i)
 		if !strings.Contains(message, c.text) || len(message) > 4096 || !utf8.ValidString(message) {
 			t.Errorf("case %d: %d bytes without %q: %.200q", i, len(message), c.text, message)
 		}
 	}
-	s.wantNoLog("database_error")
+	e.WantNoLog("database_error")
 }
 
 func TestUndecodablePayloadFailsAlone(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
-	s.enqueueMany(50, worker.MaxAttempts(1))
-	s.exec(`UPDATE fencepost.jobs SET args = '{"not": "a number"}' WHERE id = 25`)
-	s.drain(worker.Config{Concurrency: 50}, succeed)
+	e := harness.New(t)
+	e.EnqueueMany(50, worker.MaxAttempts(1))
+	e.Exec(`UPDATE fencepost.jobs SET args = '{"not": "a number"}' WHERE id = 25`)
+	e.Drain(worker.Config{Concurrency: 50}, harness.Succeed)
 
-	s.want("49", `SELECT count(*) FROM fencepost.jobs WHERE state = 'completed'`)
-	s.want("dead true", `SELECT state || ' ' || (history -> 0 ->> 'message' LIKE '%decode args%') FROM fencepost.jobs WHERE id = 25`)
-	wantEqual(t, "the level", s.logs.Await(t, "worker_exit", "job_id", 25).Level, slog.LevelError)
+	e.Want("49", `SELECT count(*) FROM fencepost.jobs WHERE state = 'completed'`)
+	e.Want("dead true", `SELECT state || ' ' || (history -> 0 ->> 'message' LIKE '%decode args%') FROM fencepost.jobs WHERE id = 25`)
+	harness.WantEqual(t, "the level", e.Logs.Await(t, "worker_exit", "job_id", 25).Level, slog.LevelError)
 }
 
 func TestHistoryKeepsTheLatestTwentyErrors(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
-	id := s.enqueue(worker.MaxAttempts(30))
-	s.start(worker.Config{}, func(_ context.Context, job intJob) error { return fmt.Errorf("try %d", job.Attempt) })
-	s.awaitJob(id, "dead attempt=30 token=30")
-	s.want("20, try 11, try 30", `SELECT concat_ws(', ', jsonb_array_length(history), history -> 0 ->> 'message', history -> -1 ->> 'message')
+	e := harness.New(t)
+	id := e.Enqueue(worker.MaxAttempts(30))
+	e.Start(worker.Config{}, func(_ context.Context, job harness.Job) error { return fmt.Errorf("try %d", job.Attempt) })
+	e.AwaitJob(id, "dead attempt=30 token=30")
+	e.Want("20, try 11, try 30", `SELECT concat_ws(', ', jsonb_array_length(history), history -> 0 ->> 'message', history -> -1 ->> 'message')
 		FROM fencepost.jobs`)
 }
 
 func TestTimeoutCancelsTheHandler(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
-	s.kind.Timeout = 10 * time.Millisecond
-	id := s.enqueue(worker.MaxAttempts(1))
+	e := harness.New(t)
+	e.Kind.Timeout = 10 * time.Millisecond
+	id := e.Enqueue(worker.MaxAttempts(1))
 	causes := make(chan error, 1)
-	s.drain(worker.Config{}, func(ctx context.Context, _ intJob) error {
+	e.Drain(worker.Config{}, func(ctx context.Context, _ harness.Job) error {
 		<-ctx.Done()
 		causes <- context.Cause(ctx)
 		return ctx.Err()
 	})
-	wantIs(t, testdb.Receive(t, causes), context.DeadlineExceeded)
-	s.want("dead timeout", `SELECT state || ' ' || (history -> 0 ->> 'event') FROM fencepost.jobs WHERE id = $1`, id)
+	harness.WantIs(t, testdb.Receive(t, causes), context.DeadlineExceeded)
+	e.Want("dead timeout", `SELECT state || ' ' || (history -> 0 ->> 'event') FROM fencepost.jobs WHERE id = $1`, id)
 }
 
 func TestHandlerThatIgnoresCancellationLosesItsJob(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
-	id := s.enqueue()
-	s.kind.Timeout = 10 * time.Millisecond
-	n := s.start(worker.Config{Concurrency: 1}, s.puppet)
-	stuck := s.next()
-	s.logs.Await(t, "handler_stuck", "job_id", id, "stuck_slots", 1)
-	wantError(t, n.Health(), "all 1 slots")
+	e := harness.New(t)
+	id := e.Enqueue()
+	e.Kind.Timeout = 10 * time.Millisecond
+	n := e.Start(worker.Config{Concurrency: 1}, e.Steered)
+	stuck := e.NextAttempt()
+	e.Logs.Await(t, "handler_stuck", "job_id", id, "stuck_slots", 1)
+	harness.WantError(t, n.Health(), "all 1 slots")
 
-	s.kind.Timeout = 0
-	s.start(worker.Config{}, charge)
-	s.awaitJob(id, "completed attempt=2 token=2")
-	s.want("timeout", `SELECT history -> 0 ->> 'event' FROM fencepost.jobs`)
-	must(t, n.stop())
-	wantIs(t, stuck.charge(), ledger.ErrLeaseLost)
-	s.wantCharges(id, "2")
+	e.Kind.Timeout = 0
+	e.Start(worker.Config{}, harness.Charge)
+	e.AwaitJob(id, "completed attempt=2 token=2")
+	e.Want("timeout", `SELECT history -> 0 ->> 'event' FROM fencepost.jobs`)
+	harness.Must(t, n.Stop())
+	harness.WantIs(t, stuck.Charge(), ledger.ErrLeaseLost)
+	e.WantCharges(id, "2")
 }
 
 func TestStuckSlotComesBackWithItsHandler(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
-	s.kind.Timeout = 10 * time.Millisecond
-	id := s.enqueue(worker.MaxAttempts(1))
-	n := s.start(worker.Config{Concurrency: 1}, s.puppet)
-	stuck := s.next()
-	s.awaitJob(id, "dead attempt=1 token=1")
-	waiting := s.enqueue()
+	e := harness.New(t)
+	e.Kind.Timeout = 10 * time.Millisecond
+	id := e.Enqueue(worker.MaxAttempts(1))
+	n := e.Start(worker.Config{Concurrency: 1}, e.Steered)
+	stuck := e.NextAttempt()
+	e.AwaitJob(id, "dead attempt=1 token=1")
+	waiting := e.Enqueue()
 
-	stuck.result <- nil
-	wantEqual(t, "the next job", s.next().ID, waiting)
-	must(t, n.Health())
-	s.wantJob(id, "dead attempt=1 token=1")
+	stuck.Return(nil)
+	harness.WantEqual(t, "the next job", e.NextAttempt().ID, waiting)
+	harness.Must(t, n.Health())
+	e.WantJob(id, "dead attempt=1 token=1")
 }
 
 func TestUnknownKindIsLeftAlone(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
-	newer, err := worker.Kind[int]{Name: "newer"}.Enqueue(t.Context(), s.db, 0, worker.Priority(1000))
-	must(t, err)
-	s.start(worker.Config{}, succeed)
-	s.awaitJob(s.enqueue(), "completed attempt=1 token=1")
+	e := harness.New(t)
+	newer, err := worker.Kind[int]{Name: "newer"}.Enqueue(t.Context(), e.DB, 0, worker.Priority(1000))
+	harness.Must(t, err)
+	e.Start(worker.Config{}, harness.Succeed)
+	e.AwaitJob(e.Enqueue(), "completed attempt=1 token=1")
 
-	s.wantJob(newer.ID, "queued attempt=0 token=0")
-	s.want("newer", `SELECT kind FROM fencepost.jobs j WHERE NOT EXISTS (SELECT FROM fencepost.workers w WHERE j.kind = ANY (w.kinds))`)
+	e.WantJob(newer.ID, "queued attempt=0 token=0")
+	e.Want("newer", `SELECT kind FROM fencepost.jobs j WHERE NOT EXISTS (SELECT FROM fencepost.workers w WHERE j.kind = ANY (w.kinds))`)
 }
 
 func TestOnDeadHearsOfFailuresAndOfReapedJobs(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
-	s.enqueueMany(2, worker.MaxAttempts(1))
-	s.orphan(2, 0)
+	e := harness.New(t)
+	e.EnqueueMany(2, worker.MaxAttempts(1))
+	e.LeaseToDeadWorker(2, 0)
 	deaths := make(chan string, 10)
-	s.drain(worker.Config{OnDead: func(_ context.Context, job worker.Job[json.RawMessage], cause error) {
+	e.Drain(worker.Config{OnDead: func(_ context.Context, job worker.Job[json.RawMessage], cause error) {
 		deaths <- fmt.Sprintf("%d %s %.20s", job.ID, job.Args, cause)
 		panic("the alert failed")
-	}}, func(context.Context, intJob) error { return errors.New("declined") })
+	}}, func(context.Context, harness.Job) error { return errors.New("declined") })
 
-	wantEqual(t, "calls", len(deaths), 2)
+	harness.WantEqual(t, "calls", len(deaths), 2)
 	got := slices.Sorted(slices.Values([]string{<-deaths, <-deaths}))
-	wantEqual(t, "deaths", strings.Join(got, "; "), "1 0 declined; 2 1 fencepost: the lease")
-	wantEqual(t, "panics", len(s.logs.Find("on_dead_panicked")), 2)
+	harness.WantEqual(t, "deaths", strings.Join(got, "; "), "1 0 declined; 2 1 fencepost: the lease")
+	harness.WantEqual(t, "panics", len(e.Logs.Find("on_dead_panicked")), 2)
 }
 
 func TestTraceOfATakeover(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
-	id := s.enqueue()
-	s.start(deaf, s.puppet)
-	stale := s.next()
-	s.start(deaf, s.puppet)
-	s.expire(id)
-	successor := s.next()
-	s.end(stale, stale.charge())
-	s.end(successor, successor.charge())
+	e := harness.New(t)
+	id := e.Enqueue()
+	e.Start(harness.OneSlotNoPoll, e.Steered)
+	stale := e.NextAttempt()
+	e.Start(harness.OneSlotNoPoll, e.Steered)
+	e.ExpireLease(id)
+	successor := e.NextAttempt()
+	stale.Finish(stale.Charge())
+	successor.Finish(successor.Charge())
 
 	var trace []string
-	for _, r := range s.logs.Records() {
+	for _, r := range e.Logs.Records() {
 		if !slices.Contains([]string{"lease_acquired", "execution_started", "stale_write_blocked", "worker_exit"}, r.Message) {
 			continue
 		}
@@ -194,7 +195,7 @@ func TestTraceOfATakeover(t *testing.T) {
 		}
 		trace = append(trace, line)
 	}
-	wantEqual(t, "the trace", strings.Join(trace, "\n"), `DEBUG lease_acquired job_id=1 token=1
+	harness.WantEqual(t, "the trace", strings.Join(trace, "\n"), `DEBUG lease_acquired job_id=1 token=1
 DEBUG execution_started job_id=1 token=1
 DEBUG lease_acquired job_id=1 token=2
 DEBUG execution_started job_id=1 token=2
@@ -211,15 +212,15 @@ func TestLogsHoldNoArgsOrResults(t *testing.T) {
 		Cents int16
 		Due   time.Time
 	}
-	s := newScene(t)
-	kind := worker.Kind[payment]{Name: "payment", MaxAttempts: 3, Retry: s.kind.Retry}
-	_, err := kind.Enqueue(t.Context(), s.db, payment{Card: secret}, worker.Metadata(map[string]string{"card": secret}))
-	must(t, err)
+	e := harness.New(t)
+	kind := worker.Kind[payment]{Name: "payment", MaxAttempts: 3, Retry: e.Kind.Retry}
+	_, err := kind.Enqueue(t.Context(), e.DB, payment{Card: secret}, worker.Metadata(map[string]string{"card": secret}))
+	harness.Must(t, err)
 	// Decoders quote the value that they refuse.
-	s.exec(`SELECT fencepost.enqueue('payment', args, max_attempts => 1)
+	e.Exec(`SELECT fencepost.enqueue('payment', args, max_attempts => 1)
 		FROM unnest(ARRAY[jsonb_build_object('Cents', $1::text::bigint), jsonb_build_object('Due', $1::text)]) args`, secret)
 
-	w := s.worker(s.pool(), worker.Config{}, succeed)
+	w := e.Worker(e.Pool(), worker.Config{}, harness.Succeed)
 	worker.Handle(w, kind, func(ctx context.Context, job worker.Job[payment]) error {
 		_, err := ledger.OnceValue(ctx, "charge", func(context.Context, pgx.Tx) (string, error) { return job.Args.Card, nil })
 		if job.Attempt == 1 {
@@ -227,9 +228,9 @@ func TestLogsHoldNoArgsOrResults(t *testing.T) {
 		}
 		return errors.Join(err, errors.New("declined"))
 	})
-	serve(t, w)
-	testdb.Eventually(t, "every death", func() bool { return len(s.logs.Find("worker_exit", "state", "dead")) == 3 })
-	if strings.Contains(s.logs.String(), secret) {
+	harness.Start(t, w)
+	testdb.Eventually(t, "every death", func() bool { return len(e.Logs.Find("worker_exit", "state", "dead")) == 3 })
+	if strings.Contains(e.Logs.String(), secret) {
 		t.Fatal("the log holds the card number")
 	}
 }

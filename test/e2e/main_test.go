@@ -4,8 +4,17 @@ import (
 	"flag"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
+)
+
+// Most tests hold leases of an hour, and end them by changing data. These are for
+// the ones that need time to pass.
+const (
+	shortLease = 3 * time.Second
+	// keptLease must not be lost, even where a loaded machine takes seconds to dial.
+	keptLease = 6 * time.Second
 )
 
 func TestMain(m *testing.M) {

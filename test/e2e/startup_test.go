@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 )
@@ -28,98 +29,98 @@ func TestBadConfigNamesTheValueAndTheRule(t *testing.T) {
 		"Middleware holds a nil function":                {Middleware: []worker.Middleware{nil}},
 	} {
 		_, err := worker.New(pool, cfg)
-		wantError(t, err, want)
+		harness.WantError(t, err, want)
 	}
 	_, err := worker.New(pool, worker.Config{Concurrency: -1, Lease: -1})
-	wantError(t, err, "Concurrency", "Lease")
+	harness.WantError(t, err, "Concurrency", "Lease")
 	_, err = worker.New(nil, worker.Config{})
-	wantError(t, err, "pool is nil")
+	harness.WantError(t, err, "pool is nil")
 }
 
 func TestBadRegistrationStopsTheStart(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
-	id := s.enqueue()
+	e := harness.New(t)
+	id := e.Enqueue()
 	for want, register := range map[string]func(*worker.Worker){
 		"nothing to do": func(*worker.Worker) {},
 		`kind "task" is registered twice`: func(w *worker.Worker) {
-			worker.Handle(w, s.kind, succeed)
+			worker.Handle(w, e.Kind, harness.Succeed)
 			worker.Handle(w, worker.Kind[string]{Name: "task"}, func(context.Context, worker.Job[string]) error { return nil })
 		},
-		"the handler is nil": func(w *worker.Worker) { worker.Handle(w, s.kind, nil) },
-		`kind name ""`:       func(w *worker.Worker) { worker.Handle(w, worker.Kind[int]{}, succeed) },
+		"the handler is nil": func(w *worker.Worker) { worker.Handle(w, e.Kind, nil) },
+		`kind name ""`:       func(w *worker.Worker) { worker.Handle(w, worker.Kind[int]{}, harness.Succeed) },
 		"Timeout is -1s": func(w *worker.Worker) {
-			worker.Handle(w, worker.Kind[int]{Name: "task", Timeout: -time.Second}, succeed)
+			worker.Handle(w, worker.Kind[int]{Name: "task", Timeout: -time.Second}, harness.Succeed)
 		},
 	} {
-		w, err := worker.New(s.db, worker.Config{})
-		must(t, err)
+		w, err := worker.New(e.DB, worker.Config{})
+		harness.Must(t, err)
 		register(w)
-		wantError(t, launch(t, w, w.Run).wait(), want)
-		wantError(t, launch(t, w, w.Drain).wait(), want)
+		harness.WantError(t, harness.Launch(t, w, w.Run).Wait(), want)
+		harness.WantError(t, harness.Launch(t, w, w.Drain).Wait(), want)
 	}
-	s.wantJob(id, "queued attempt=0 token=0")
+	e.WantJob(id, "queued attempt=0 token=0")
 }
 
 func TestWorkerChecksTheSchemaAndRunsNoDDL(t *testing.T) {
 	t.Parallel()
 	t.Run("missing", func(t *testing.T) {
 		t.Parallel()
-		s := sceneAt(t, testdb.URLOf(testdb.Empty(t)))
-		w := s.worker(s.pool(), worker.Config{}, succeed)
-		wantError(t, launch(t, w, w.Run).wait(), "no fencepost schema", "migrations.Up", "-table public.fencepost_migrations")
-		s.want("", `SELECT to_regnamespace('fencepost')`)
+		e := harness.On(t, testdb.Empty(t))
+		w := e.Worker(e.Pool(), worker.Config{}, harness.Succeed)
+		harness.WantError(t, harness.Launch(t, w, w.Run).Wait(), "no fencepost schema", "migrations.Up", "-table public.fencepost_migrations")
+		e.Want("NULL", `SELECT to_regnamespace('fencepost')`)
 	})
 	t.Run("outdated", func(t *testing.T) {
 		t.Parallel()
-		s := newScene(t)
-		s.exec(`UPDATE fencepost.schema_version SET version = 0`)
-		w := s.worker(s.pool(), worker.Config{}, succeed)
-		wantError(t, launch(t, w, w.Run).wait(), "at version 0", "migrations.Up")
+		e := harness.New(t)
+		e.Exec(`UPDATE fencepost.schema_version SET version = 0`)
+		w := e.Worker(e.Pool(), worker.Config{}, harness.Succeed)
+		harness.WantError(t, harness.Launch(t, w, w.Run).Wait(), "at version 0", "migrations.Up")
 	})
 	t.Run("newer", func(t *testing.T) {
 		t.Parallel()
-		s := newScene(t)
-		s.exec(`ALTER TABLE fencepost.jobs ADD novelty text; UPDATE fencepost.schema_version SET version = version + 1`)
-		id := s.enqueue()
-		s.drain(worker.Config{}, charge)
-		s.wantCharges(id, "1")
+		e := harness.New(t)
+		e.Exec(`ALTER TABLE fencepost.jobs ADD novelty text; UPDATE fencepost.schema_version SET version = version + 1`)
+		id := e.Enqueue()
+		e.Drain(worker.Config{}, harness.Charge)
+		e.WantCharges(id, "1")
 	})
 }
 
 func TestHealthFollowsTheRun(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
-	w := s.worker(s.pool(), worker.Config{}, succeed)
-	wantError(t, w.Health(), "not running")
-	n := serve(t, w)
-	must(t, w.Health())
-	wantError(t, w.Run(t.Context()), "already running")
-	must(t, w.Health())
-	must(t, n.stop())
-	wantError(t, w.Health(), "not running")
+	e := harness.New(t)
+	w := e.Worker(e.Pool(), worker.Config{}, harness.Succeed)
+	harness.WantError(t, w.Health(), "not running")
+	n := harness.Start(t, w)
+	harness.Must(t, w.Health())
+	harness.WantError(t, w.Run(t.Context()), "already running")
+	harness.Must(t, w.Health())
+	harness.Must(t, n.Stop())
+	harness.WantError(t, w.Health(), "not running")
 }
 
 // The application's settings reach the worker's own connections too.
 func TestWorkerIgnoresTheDatabasesDefaults(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
-	s.exec(`CREATE TABLE jobs (trap integer)`)
-	database := testdb.Value[string](t, s.db, `SELECT quote_ident(current_database())`)
+	e := harness.New(t)
+	e.Exec(`CREATE TABLE jobs (trap integer)`)
+	database := testdb.Value[string](t, e.DB, `SELECT quote_ident(current_database())`)
 	for _, setting := range []string{"default_transaction_isolation = serializable", "timezone = 'Pacific/Chatham'", "datestyle = German"} {
-		s.exec(`ALTER DATABASE ` + database + ` SET ` + setting)
+		e.Exec(`ALTER DATABASE ` + database + ` SET ` + setting)
 	}
-	s.enqueueMany(200)
-	s.start(worker.Config{}, charge)
-	s.drain(worker.Config{}, charge)
-	s.want("200 1", `SELECT count(*) || ' ' || max(token) FROM charges`)
-	s.wantNoLog("database_error")
+	e.EnqueueMany(200)
+	e.Start(worker.Config{}, harness.Charge)
+	e.Drain(worker.Config{}, harness.Charge)
+	e.Want("200 1", `SELECT count(*) || ' ' || max(token) FROM charges`)
+	e.WantNoLog("database_error")
 }
 
 func TestCoreLinksNoHeavyDependency(t *testing.T) {
 	t.Parallel()
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "./worker", "./ledger", "./retry").Output()
-	must(t, err)
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "../../worker", "../../ledger", "../../retry").Output()
+	harness.Must(t, err)
 	if !strings.Contains(string(out), "github.com/jackc/pgx/v5\n") {
 		t.Fatalf("go list printed no dependencies: %s", out)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 // patience bounds every wait. It is long because it only matters to a test that fails.
@@ -87,4 +88,23 @@ func Receive[T any](t testing.TB, ch <-chan T) T {
 		t.Fatalf("waited %s to receive from a %T", patience, ch)
 	}
 	return v
+}
+
+// Want ends the test unless the one value that sql selects has the text want. NULL and no row read "NULL".
+func Want(t testing.TB, db DB, want, sql string, args ...any) {
+	t.Helper()
+	if got := Value[string](t, db, "SELECT coalesce(("+sql+")::text, 'NULL')", args...); got != want {
+		t.Fatalf("%s %.500v\n got: %.2000q\nwant: %.2000q", sql, args, got, want)
+	}
+}
+
+// Begin returns a transaction that is rolled back, at the latest, when the test ends.
+func Begin(t testing.TB, pool *pgxpool.Pool) pgx.Tx {
+	t.Helper()
+	tx, err := pool.Begin(t.Context())
+	if err != nil {
+		t.Fatalf("BEGIN: %v", err)
+	}
+	t.Cleanup(func() { _ = tx.Rollback(context.Background()) })
+	return tx
 }

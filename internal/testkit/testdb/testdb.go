@@ -1,5 +1,5 @@
-// Package testdb gives each test a private PostgreSQL database, and holds the assertions that the
-// tests share. A package that uses it declares
+// Package testdb gives each test a private PostgreSQL database, runs statements on any connection
+// to it, and records logs. Package harness adds jobs and workers. A package that uses either declares
 //
 //	func TestMain(m *testing.M) { testdb.Main(m) }
 package testdb
