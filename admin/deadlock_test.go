@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/fencepost-go/fencepost/admin"
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/worker"
@@ -18,20 +19,20 @@ import (
 // The enqueuer holds job 2 and wants job 1; the cancel holds job 1 and wants job 2.
 func TestActionGivesWayToAnEnqueuer(t *testing.T) {
 	t.Parallel()
-	pool := testdb.New(t)
-	enqueue(t, pool, task, 0, worker.Debounce("z"))
-	enqueue(t, pool, task, 0, worker.Debounce("a"))
-	selected := try(admin.SelectJobs(t.Context(), pool, admin.JobFilter{State: "queued"}, 0)).must(t)
-	enqueuer, operator := begin(t, pool), begin(t, pool)
+	e := harness.New(t)
+	enqueue(t, e.DB, task, 0, worker.Debounce("z"))
+	enqueue(t, e.DB, task, 0, worker.Debounce("a"))
+	selected := try(admin.SelectJobs(t.Context(), e.DB, admin.JobFilter{State: "queued"}, 0)).must(t)
+	enqueuer, operator := e.Begin(), e.Begin()
 	// Were the cancel to keep waiting, the enqueuer would be the one to find the deadlock.
 	testdb.Exec(t, operator, `SET LOCAL deadlock_timeout = '1h'`)
 	testdb.Exec(t, enqueuer, `SET LOCAL deadlock_timeout = '3s'`)
 	enqueue(t, enqueuer, task, 1, worker.Debounce("a"))
 	done := async(func() error { return try(admin.CancelJobs(t.Context(), operator, selected, "")).err })
-	awaitLockWait(t, pool, enqueuer)
+	e.AwaitBlocked(enqueuer)
 	_, err := task.Enqueue(t.Context(), enqueuer, 1, worker.Debounce("z"))
-	ok(t, errors.Join(err, enqueuer.Commit(t.Context()), testdb.Receive(t, done)))
-	equal(t, "cancelled", testdb.Value[int](t, operator, `SELECT count(*) FROM fencepost.jobs WHERE state = 'cancelled'`), 2)
+	harness.Must(t, errors.Join(err, enqueuer.Commit(t.Context()), testdb.Receive(t, done)))
+	harness.WantEqual(t, "cancelled", testdb.Value[int](t, operator, `SELECT count(*) FROM fencepost.jobs WHERE state = 'cancelled'`), 2)
 }
 
 func TestActionsRunBesideEverythingElse(t *testing.T) {
@@ -104,6 +105,6 @@ func TestActionsRunBesideEverythingElse(t *testing.T) {
 	}
 	close(stop)
 	for _, result := range results {
-		ok(t, testdb.Receive(t, result))
+		harness.Must(t, testdb.Receive(t, result))
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/admin"
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 )
@@ -39,11 +40,11 @@ func finding(t *testing.T, db admin.DB, check string, severity admin.Severity, t
 func TestDoctorChecksTheSchema(t *testing.T) {
 	t.Parallel()
 	empty := testdb.Empty(t)
-	tx := begin(t, empty)
+	tx := testdb.Begin(t, empty)
 	finding(t, tx, "schema", admin.SeverityError, "migrate up")
 	finding(t, tx, "eviction", admin.SeverityOK, "")
 	_, err := admin.Stats(t.Context(), empty)
-	equal(t, "the error names the remedy", strings.Contains(err.Error(), "migrate up"), true)
+	harness.WantEqual(t, "the error names the remedy", strings.Contains(err.Error(), "migrate up"), true)
 
 	pool := testdb.New(t)
 	for _, check := range []string{"schema", "grants", "unserved", "in_doubt", "dead", "stuck_slots", "blocked_keys"} {
@@ -58,10 +59,10 @@ func TestDoctorChecksTheSchema(t *testing.T) {
 func TestDoctorRemediesMissingRights(t *testing.T) {
 	t.Parallel()
 	pool := testdb.New(t)
-	testdb.Exec(t, begin(t, pool), `SET LOCAL application_name = 'fencepost:job:1:1'`)
+	testdb.Exec(t, testdb.Begin(t, pool), `SET LOCAL application_name = 'fencepost:job:1:1'`)
 	// The role is never committed, so nothing is left on the server.
 	role := "doctor_" + strings.ToLower(rand.Text())
-	tx := begin(t, pool)
+	tx := testdb.Begin(t, pool)
 	become := `; SET LOCAL ROLE ` + role
 	testdb.Exec(t, tx, `CREATE ROLE `+role+become)
 	finding(t, tx, "schema", admin.SeverityWarning, "could not check")
@@ -70,7 +71,7 @@ func TestDoctorRemediesMissingRights(t *testing.T) {
 
 	testdb.Exec(t, tx, `RESET ROLE; `+grants+become)
 	finding(t, tx, "grants", admin.SeverityOK, "")
-	ok(t, admin.Cancel(t.Context(), tx, enqueue(t, tx, task, 0, worker.Unique("a")), ""))
+	harness.Must(t, admin.Cancel(t.Context(), tx, enqueue(t, tx, task, 0, worker.Unique("a")), ""))
 	testdb.Exec(t, tx, `RESET ROLE; REVOKE EXECUTE ON FUNCTION pg_terminate_backend FROM PUBLIC`+become)
 	finding(t, tx, "eviction", admin.SeverityWarning, "GRANT EXECUTE")
 }
@@ -80,9 +81,9 @@ func TestDoctorFindsBloat(t *testing.T) {
 	pool := testdb.New(t)
 	testdb.Exec(t, pool, `ALTER TABLE fencepost.jobs SET (autovacuum_enabled = off); ALTER TABLE fencepost.buckets SET (autovacuum_enabled = off)`)
 	finding(t, pool, "bloat", admin.SeverityWarning, "autovacuum is off")
-	tx := begin(t, pool)
+	tx := testdb.Begin(t, pool)
 	testdb.Exec(t, tx, `INSERT INTO fencepost.buckets SELECT 'b', i::text, now() FROM generate_series(1, 100000) i`)
-	ok(t, tx.Rollback(t.Context()))
+	harness.Must(t, tx.Rollback(t.Context()))
 	pool.Reset() // a backend reports its statistics as it exits
 	testdb.Await(t, pool, `SELECT pg_stat_get_dead_tuples('fencepost.buckets'::regclass) > 0`)
 	finding(t, pool, "bloat", admin.SeverityWarning, "VACUUM (ANALYZE) fencepost.buckets")

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/admin"
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 )
@@ -24,7 +25,7 @@ func all[T any](t *testing.T, limit int, list func(admin.Paging) (admin.Page[T],
 	var names []string
 	for paging := (admin.Paging{Limit: limit}); ; {
 		page := try(list(paging)).must(t)
-		equal(t, "the page is too long", len(page.Items) > limit, false)
+		harness.WantEqual(t, "the page is too long", len(page.Items) > limit, false)
 		for _, item := range page.Items {
 			names = append(names, name(item))
 		}
@@ -35,8 +36,8 @@ func all[T any](t *testing.T, limit int, list func(admin.Paging) (admin.Page[T],
 	}
 }
 
-// scatter stores seeded random jobs with many ties in every sort key.
-func scatter(t *testing.T, pool *pgxpool.Pool) {
+// storeRandomJobs stores seeded random jobs with many ties in every sort key.
+func storeRandomJobs(t *testing.T, pool *pgxpool.Pool) {
 	testdb.Exec(t, pool, `SELECT setseed(0.25);
 		INSERT INTO fencepost.jobs (kind, queue, state, priority, limit_key, run_at, finished_at, lease_token, lease_owner, lease_expires_at)
 		SELECT 'k' || floor(random() * 3), 'q' || floor(random() * random() * 3), state, floor(random() * 3) - 1,
@@ -50,7 +51,7 @@ func scatter(t *testing.T, pool *pgxpool.Pool) {
 func TestPagingYieldsEveryMatchingJobOnce(t *testing.T) {
 	t.Parallel()
 	pool := testdb.New(t)
-	scatter(t, pool)
+	storeRandomJobs(t, pool)
 	for _, state := range []string{"", "queued", "running", "dead"} {
 		for _, kind := range []string{"", "k1", "k9"} {
 			for _, queue := range []string{"", "q1", "q2"} {
@@ -60,9 +61,9 @@ func TestPagingYieldsEveryMatchingJobOnce(t *testing.T) {
 				count := len(strings.Fields(want))
 				listed := all(t, count/5+1, func(p admin.Paging) (admin.Page[admin.Job], error) { return admin.ListJobs(t.Context(), pool, f, p) },
 					func(j admin.Job) string { return fmt.Sprint(j.ID) })
-				equal(t, fmt.Sprint(f), listed, want)
+				harness.WantEqual(t, fmt.Sprint(f), listed, want)
 				if state != "" {
-					equal(t, fmt.Sprint(f), try(admin.SelectJobs(t.Context(), pool, f, 0)).must(t).Count, int64(count))
+					harness.WantEqual(t, fmt.Sprint(f), try(admin.SelectJobs(t.Context(), pool, f, 0)).must(t).Count, int64(count))
 				}
 			}
 		}
@@ -72,14 +73,14 @@ func TestPagingYieldsEveryMatchingJobOnce(t *testing.T) {
 func TestStatsAreExactBelowTheBudget(t *testing.T) {
 	t.Parallel()
 	pool := testdb.New(t)
-	scatter(t, pool)
+	storeRandomJobs(t, pool)
 	queues := try(admin.Stats(t.Context(), pool)).must(t).Queues
-	equal(t, "queues", len(queues), 3)
+	harness.WantEqual(t, "queues", len(queues), 3)
 	for _, q := range queues {
-		equal(t, q.Name, fmt.Sprint(q.Due, q.Scheduled, q.Running, q.Dead), testdb.Value[string](t, pool, `SELECT concat_ws(' ',
+		harness.WantEqual(t, q.Name, fmt.Sprint(q.Due, q.Scheduled, q.Running, q.Dead), testdb.Value[string](t, pool, `SELECT concat_ws(' ',
 			count(*) FILTER (WHERE state = 'queued' AND run_at <= now()), count(*) FILTER (WHERE state = 'queued' AND run_at > now()),
 			count(*) FILTER (WHERE state = 'running'), count(*) FILTER (WHERE state = 'dead')) FROM fencepost.jobs WHERE queue = $1`, q.Name))
-		equal(t, "oldest wait", q.OldestWait.Truncate(10*time.Minute), 90*time.Minute)
+		harness.WantEqual(t, "oldest wait", q.OldestWait.Truncate(10*time.Minute), 90*time.Minute)
 	}
 }
 
@@ -91,11 +92,11 @@ func TestRareFilterGivesACursorToGoOn(t *testing.T) {
 	testdb.Exec(t, pool, `INSERT INTO fencepost.jobs (kind) SELECT 'task' FROM generate_series(1, 10100)`)
 	f := admin.JobFilter{Kind: "rare"}
 	first := try(admin.ListJobs(t.Context(), pool, f, admin.Paging{})).must(t)
-	equal(t, "first page", strings.HasPrefix(string(try(json.Marshal(first)).must(t)), `{"items":[],"next":"`), true)
+	harness.WantEqual(t, "first page", strings.HasPrefix(string(try(json.Marshal(first)).must(t)), `{"items":[],"next":"`), true)
 	second := try(admin.ListJobs(t.Context(), pool, f, admin.Paging{Cursor: first.Next})).must(t)
 	j := second.Items[0]
-	equal(t, "second page", fmt.Sprint(j.ID, len(j.Args), j.Metadata, second.Next), fmt.Sprint(id, " 0 map[a:b]"))
-	equal(t, "whole args", len(job(t, pool, id).Args), 1<<19+2)
+	harness.WantEqual(t, "second page", fmt.Sprint(j.ID, len(j.Args), j.Metadata, second.Next), fmt.Sprint(id, " 0 map[a:b]"))
+	harness.WantEqual(t, "whole args", len(job(t, pool, id).Args), 1<<19+2)
 }
 
 func TestPagingYieldsEveryMatchingEffectOnce(t *testing.T) {
@@ -114,36 +115,36 @@ func TestPagingYieldsEveryMatchingEffectOnce(t *testing.T) {
 			return admin.ListEffects(t.Context(), pool, f, p)
 		},
 			func(e admin.Effect) string { return e.Scope + e.Key })
-		equal(t, fmt.Sprint(f), listed, want)
+		harness.WantEqual(t, fmt.Sprint(f), listed, want)
 	}
 }
 
 func TestUnservedKindsAreVisible(t *testing.T) {
 	t.Parallel()
-	pool := testdb.New(t)
-	enqueue(t, pool, worker.Kind[int64]{Name: "new"}, 0)
-	enqueue(t, pool, worker.Kind[int64]{Name: "new-limited", Limits: worker.Limits[int64]{Concurrency: 1}}, 0)
-	enqueue(t, pool, worker.Kind[int64]{Name: "new-later"}, 0, worker.Delay(time.Hour))
-	enqueue(t, pool, task, 0, worker.InQueue("mail"))
-	busy := enqueue(t, pool, task, 0)
-	enqueue(t, pool, task, 0)
-	start(t, pool, worker.Config{Concurrency: 1, Queues: []string{"default"}, Lease: time.Hour}, task, func(ctx context.Context, _ worker.Job[int64]) error {
+	e := harness.New(t)
+	enqueue(t, e.DB, worker.Kind[int64]{Name: "new"}, 0)
+	enqueue(t, e.DB, worker.Kind[int64]{Name: "new-limited", Limits: worker.Limits[int64]{Concurrency: 1}}, 0)
+	enqueue(t, e.DB, worker.Kind[int64]{Name: "new-later"}, 0, worker.Delay(time.Hour))
+	enqueue(t, e.DB, task, 0, worker.InQueue("mail"))
+	busy := enqueue(t, e.DB, task, 0)
+	enqueue(t, e.DB, task, 0)
+	start(t, e.DB, worker.Config{Concurrency: 1, Queues: []string{"default"}, Lease: time.Hour}, task, func(ctx context.Context, _ worker.Job[int64]) error {
 		<-ctx.Done()
 		return ctx.Err()
 	})
-	awaitState(t, pool, busy, admin.StateRunning)
+	e.AwaitState(busy, admin.StateRunning)
 	unserved := func() (names string) {
-		for _, u := range try(admin.Stats(t.Context(), pool)).must(t).Unserved {
+		for _, u := range try(admin.Stats(t.Context(), e.DB)).must(t).Unserved {
 			names += fmt.Sprintf("%s/%s:%s ", u.Kind, u.Queue, u.Due)
 		}
 		return names
 	}
-	equal(t, "unserved", unserved(), "new/default:1 new-limited/default:1 task/mail:1 ")
-	finding(t, pool, "unserved", admin.SeverityError, `kind "new" in queue "default"`)
-	equal(t, "the live worker", try(admin.Stats(t.Context(), pool)).must(t).Workers[0].ID, job(t, pool, busy).Attempts[0].Owner)
+	harness.WantEqual(t, "unserved", unserved(), "new/default:1 new-limited/default:1 task/mail:1 ")
+	finding(t, e.DB, "unserved", admin.SeverityError, `kind "new" in queue "default"`)
+	harness.WantEqual(t, "the live worker", try(admin.Stats(t.Context(), e.DB)).must(t).Workers[0].ID, job(t, e.DB, busy).Attempts[0].Owner)
 
 	testdb.Eventually(t, "a silent worker to serve nothing", func() bool {
-		testdb.Exec(t, pool, `UPDATE fencepost.workers SET expires_at = now()`)
+		e.Exec(`UPDATE fencepost.workers SET expires_at = now()`)
 		return strings.Contains(unserved(), "task/default:1")
 	})
 }
@@ -163,7 +164,7 @@ func TestActivityCountsEndedAttempts(t *testing.T) {
 				sums[queue] = [2]int64{sums[queue][0] + m.Completed, sums[queue][1] + m.Failed}
 			}
 		}
-		equal(t, "completed and failed", fmt.Sprint(sums), want)
+		harness.WantEqual(t, "completed and failed", fmt.Sprint(sums), want)
 	}
 }
 
@@ -176,12 +177,12 @@ func TestEveryQueryMode(t *testing.T) {
 			id := enqueue(t, pool, task, 0, worker.Unique("a"))
 			call := park(t, pool)
 			try(admin.ResolveByIdempotencyKey(ctx, pool, call.IdempotencyKey, happened(`"\u0000"`))).must(t)
-			equal(t, "queued", len(try(admin.ListJobs(ctx, pool, admin.JobFilter{State: "queued"}, admin.Paging{})).must(t).Items), 1)
+			harness.WantEqual(t, "queued", len(try(admin.ListJobs(ctx, pool, admin.JobFilter{State: "queued"}, admin.Paging{})).must(t).Items), 1)
 			selected := try(admin.SelectJobs(ctx, pool, admin.JobFilter{State: "queued"}, 0)).must(t)
-			equal(t, "cancelled", try(admin.CancelJobs(ctx, pool, selected, "")).must(t).Changed, 1)
-			equal(t, "listed", len(try(admin.ListJobs(ctx, pool, admin.JobFilter{State: "cancelled"}, admin.Paging{})).must(t).Items), 1)
-			equal(t, "result", string(job(t, pool, id).Effects[0].Result), `"\u0000"`)
-			ok(t, admin.Pause(ctx, pool, "default", time.Time{}))
+			harness.WantEqual(t, "cancelled", try(admin.CancelJobs(ctx, pool, selected, "")).must(t).Changed, 1)
+			harness.WantEqual(t, "listed", len(try(admin.ListJobs(ctx, pool, admin.JobFilter{State: "cancelled"}, admin.Paging{})).must(t).Items), 1)
+			harness.WantEqual(t, "result", string(job(t, pool, id).Effects[0].Result), `"\u0000"`)
+			harness.Must(t, admin.Pause(ctx, pool, "default", time.Time{}))
 			finding(t, pool, "unserved", admin.SeverityOK, "")
 		})
 	}

@@ -11,13 +11,14 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/admin"
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
 // fill stores n jobs, a fifth each queued, queued with limits, dead, cancelled
 // and completed, and n/5 effects, of which half are in doubt.
 func fill(t *testing.T, pool *pgxpool.Pool, n int) {
-	tx := begin(t, pool)
+	tx := testdb.Begin(t, pool)
 	// Not testdb.Exec, whose deadline is too short for millions of rows.
 	exec := func(sql string, args ...any) { try(tx.Exec(t.Context(), sql, args...)).must(t) }
 	exec(`ALTER TABLE fencepost.jobs DISABLE TRIGGER USER; ALTER TABLE fencepost.side_effects DISABLE TRIGGER USER;
@@ -32,7 +33,7 @@ func fill(t *testing.T, pool *pgxpool.Pool, n int) {
 	exec(`INSERT INTO fencepost.side_effects (job_id, fencing_token, attempt, scope, key, method, state, idempotency_key, result, created_at)
 		SELECT i, 1, 1, 'invoice:' || i, 'charge', 'external', (ARRAY['done', 'unknown'])[i % 2 + 1], 'fp-' || i, '1', now() + i * interval '1 us'
 		FROM generate_series(1, $1::integer / 5) i`, n)
-	ok(t, tx.Commit(t.Context()))
+	harness.Must(t, tx.Commit(t.Context()))
 }
 
 // Set FENCEPOST_ADMIN_JOBS=5000000 and run with -v to see the cost at full size.
@@ -45,10 +46,10 @@ func TestReadsDoBoundedWork(t *testing.T) {
 	measure := func(name string, mostRows int64, read func(admin.DB) error) {
 		const work = `SELECT ARRAY[sum(pg_stat_get_xact_tuples_returned(oid)), sum(pg_stat_get_xact_blocks_fetched(oid))]::bigint[]
 			FROM pg_class WHERE relnamespace = 'fencepost'::regnamespace`
-		tx := begin(t, pool)
+		tx := testdb.Begin(t, pool)
 		defer tx.Rollback(ctx)
 		before, began := testdb.Value[[]int64](t, tx, work), time.Now()
-		ok(t, read(tx))
+		harness.Must(t, read(tx))
 		took, after := time.Since(began), testdb.Value[[]int64](t, tx, work)
 		rows := after[0] - before[0]
 		t.Logf("%-45s %7d rows %7d buffers %s", name, rows, after[1]-before[1], took.Round(time.Millisecond))
@@ -91,5 +92,5 @@ func TestStatsEstimatePastTheLanesThatTheyCount(t *testing.T) {
 	testdb.Exec(t, pool, `INSERT INTO fencepost.jobs (kind, priority) SELECT 'task', p FROM generate_series(-1000, 1000) p;
 		INSERT INTO fencepost.jobs (kind, queue) VALUES ('unseen', 'mail')`)
 	stats := try(admin.Stats(t.Context(), pool)).must(t)
-	equal(t, "due", fmt.Sprint(stats.Queues[0].Due, stats.Queues[1].Due, len(stats.Unserved)), "~2001 ~1 2")
+	harness.WantEqual(t, "due", fmt.Sprint(stats.Queues[0].Due, stats.Queues[1].Due, len(stats.Unserved)), "~2001 ~1 2")
 }

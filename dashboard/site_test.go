@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/dashboard"
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
@@ -55,9 +56,7 @@ func mount(t testing.TB, pool *pgxpool.Pool, cfg dashboard.Config) *site {
 		cfg.Logger = slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	}
 	handler, err := dashboard.New(pool, cfg)
-	if err != nil {
-		t.Fatal(err)
-	}
+	harness.Must(t, err)
 	return &site{t, pool, handler}
 }
 
@@ -95,9 +94,7 @@ func (s *site) exec(sql string, args ...any) {
 // holds fails the test unless the query selects true.
 func (s *site) holds(boolSQL string, args ...any) {
 	s.t.Helper()
-	if !testdb.Value[bool](s.t, s.pool, boolSQL, args...) {
-		s.t.Errorf("not true: %s %q", boolSQL, args)
-	}
+	testdb.Want(s.t, s.pool, "true", boolSQL, args...)
 }
 
 func (s *site) snapshot() string {

@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/retry"
@@ -22,19 +23,17 @@ import (
 
 func nothing(context.Context, pgx.Tx) error { return nil }
 
-func succeed(context.Context, worker.Job[string]) error { return nil }
-
 func TestOneTraceRunsFromEnqueueThroughAttemptsToLedgerCalls(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	tracer := r.to.TracerProvider.Tracer("app")
-	kind := r.kind("charge")
+	e := newTelemetryEnv(t)
+	tracer := e.to.TracerProvider.Tracer("app")
+	kind := e.kind("charge")
 	kind.MaxAttempts, kind.Retry = 2, retry.Constant(time.Millisecond)
 	ctx, request := tracer.Start(t.Context(), "request")
-	id := r.enqueue(ctx, kind, "")
+	id := e.enqueue(ctx, kind, "")
 	request.End()
 
-	w := r.worker(worker.Config{})
+	w := e.worker(worker.Config{})
 	worker.Handle(w, kind, func(ctx context.Context, job worker.Job[string]) error {
 		if err := ledger.Once(ctx, "debit", nothing); err != nil || job.Attempt == 1 {
 			return errors.Join(err, errors.New("not yet"))
@@ -46,15 +45,15 @@ func TestOneTraceRunsFromEnqueueThroughAttemptsToLedgerCalls(t *testing.T) {
 		})
 		return err
 	})
-	r.start(w)
-	r.awaitSome("fencepost.attempts{kind=charge,outcome=success")
+	harness.Run(t, w)
+	e.awaitSome("fencepost.attempts{kind=charge,outcome=success")
 
 	var tree []string
 	names := map[string]string{}
-	for _, span := range r.spans.Ended() {
+	for _, span := range e.spans.Ended() {
 		names[span.SpanContext().SpanID().String()] = span.Name() + strings.TrimSuffix(" "+attr(span, "fencepost.attempt"), " -")
 	}
-	for _, span := range r.spans.Ended() {
+	for _, span := range e.spans.Ended() {
 		if span.SpanContext().TraceID() != request.SpanContext().TraceID() {
 			t.Errorf("span %q is in another trace", span.Name())
 		}
@@ -71,10 +70,10 @@ enqueue charge > attempt charge: success Unset`
 	if got := strings.Join(tree, "\n"); got != want {
 		t.Errorf("spans:\n%s\nwant:\n%s", got, want)
 	}
-	if last := r.named("attempt charge")[1]; attr(last, "fencepost.job_id") != fmt.Sprint(id) || attr(last, "fencepost.fencing_token") != "2" {
+	if last := e.named("attempt charge")[1]; attr(last, "fencepost.job_id") != fmt.Sprint(id) || attr(last, "fencepost.fencing_token") != "2" {
 		t.Errorf("attributes: %v", last.Attributes())
 	}
-	r.expect(map[string]float64{
+	e.wantSeries(map[string]float64{
 		"fencepost.attempts{kind=charge,outcome=error,queue=default}":         1,
 		"fencepost.attempts{kind=charge,outcome=success,queue=default}":       1,
 		"fencepost.ledger.calls{kind=charge,method=once,outcome=applied}":     1,
@@ -86,12 +85,12 @@ enqueue charge > attempt charge: success Unset`
 func TestUsersTextStaysOutUnlessAskedFor(t *testing.T) {
 	t.Parallel()
 	for _, record := range []bool{false, true} {
-		r := newRig(t)
-		r.to.RecordText = record
-		kind := r.kind("charge")
-		r.enqueue(t.Context(), kind, "secret-args", worker.Unique("secret-unique"), worker.Metadata(map[string]string{"m": "secret-metadata"}))
-		r.enqueue(t.Context(), kind, "panic")
-		w := r.worker(worker.Config{})
+		e := newTelemetryEnv(t)
+		e.to.RecordText = record
+		kind := e.kind("charge")
+		e.enqueue(t.Context(), kind, "secret-args", worker.Unique("secret-unique"), worker.Metadata(map[string]string{"m": "secret-metadata"}))
+		e.enqueue(t.Context(), kind, "panic")
+		w := e.worker(worker.Config{})
 		worker.Handle(w, kind, func(ctx context.Context, job worker.Job[string]) error {
 			if job.Args == "panic" {
 				panic("secret-panic")
@@ -99,10 +98,10 @@ func TestUsersTextStaysOutUnlessAskedFor(t *testing.T) {
 			_, err := ledger.OnceValue(ctx, "text-key", func(context.Context, pgx.Tx) (string, error) { return "secret-result", nil }, ledger.Scope("secret-scope"))
 			return errors.Join(err, errors.New("text-error"))
 		})
-		must(t, w.Drain(t.Context()))
+		harness.Drain(t, w)
 
-		spans, metrics := fmt.Sprint(tracetest.SpanStubsFromReadOnlySpans(r.spans.Ended())), fmt.Sprint(r.series())
-		if len(r.spans.Ended()) != 5 || strings.Contains(spans+metrics, "secret-") || strings.Contains(metrics, "text-") {
+		spans, metrics := fmt.Sprint(tracetest.SpanStubsFromReadOnlySpans(e.spans.Ended())), fmt.Sprint(e.series())
+		if len(e.spans.Ended()) != 5 || strings.Contains(spans+metrics, "secret-") || strings.Contains(metrics, "text-") {
 			t.Errorf("RecordText %t: spans %s, metrics %s", record, spans, metrics)
 		}
 		for _, text := range []string{"text-key", "text-error"} {
@@ -115,8 +114,8 @@ func TestUsersTextStaysOutUnlessAskedFor(t *testing.T) {
 
 func TestAttemptSpansTellHowTheHandlerEnded(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	w := r.worker(worker.Config{})
+	e := newTelemetryEnv(t)
+	w := e.worker(worker.Config{})
 	handlers := map[string]func(ctx context.Context) error{
 		"snoozed": func(context.Context) error { return worker.Snooze(time.Hour) },
 		"panic":   func(context.Context) error { panic("boom") },
@@ -126,90 +125,90 @@ func TestAttemptSpansTellHowTheHandlerEnded(t *testing.T) {
 		},
 	}
 	for outcome, fn := range handlers {
-		kind := r.kind(outcome)
+		kind := e.kind(outcome)
 		if outcome == "timeout" {
 			kind.Timeout = time.Millisecond
 		}
-		r.enqueue(t.Context(), kind, "")
+		e.enqueue(t.Context(), kind, "")
 		worker.Handle(w, kind, func(ctx context.Context, _ worker.Job[string]) error { return fn(ctx) })
 	}
-	must(t, w.Drain(t.Context()))
+	harness.Drain(t, w)
 	for outcome := range handlers {
-		span := r.named("attempt " + outcome)[0]
+		span := e.named("attempt " + outcome)[0]
 		if attr(span, "fencepost.outcome") != outcome || (span.Status().Code == codes.Error) == (outcome == "snoozed") {
 			t.Errorf("%s: %v, %v", outcome, span.Attributes(), span.Status())
 		}
-		r.expect(map[string]float64{fmt.Sprintf("fencepost.attempts{kind=%s,outcome=%[1]s,queue=default}", outcome): 1})
+		e.wantSeries(map[string]float64{fmt.Sprintf("fencepost.attempts{kind=%s,outcome=%[1]s,queue=default}", outcome): 1})
 	}
 }
 
 func TestJobsWithoutAContextStartTracesOfTheirOwn(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	e := newTelemetryEnv(t)
 	kind := worker.Kind[string]{Name: "plain"}
-	r.enqueue(t.Context(), kind, "")
-	r.enqueue(t.Context(), kind, "", worker.Metadata(map[string]string{"traceparent": "rubbish"}))
-	w := r.worker(worker.Config{})
-	worker.Handle(w, kind, succeed)
-	ctx, _ := r.to.TracerProvider.Tracer("app").Start(t.Context(), "main")
-	must(t, w.Drain(ctx))
-	if spans := r.named("attempt plain"); len(spans) != 2 || spans[0].Parent().IsValid() || spans[1].Parent().IsValid() {
+	e.enqueue(t.Context(), kind, "")
+	e.enqueue(t.Context(), kind, "", worker.Metadata(map[string]string{"traceparent": "rubbish"}))
+	w := e.worker(worker.Config{})
+	worker.Handle(w, kind, harness.Succeed)
+	ctx, _ := e.to.TracerProvider.Tracer("app").Start(t.Context(), "main")
+	harness.Must(t, w.Drain(ctx))
+	if spans := e.named("attempt plain"); len(spans) != 2 || spans[0].Parent().IsValid() || spans[1].Parent().IsValid() {
 		t.Errorf("spans: %v", tracetest.SpanStubsFromReadOnlySpans(spans))
 	}
 }
 
 func TestTracingKeepsMetadataAndNeverOverflowsIt(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
+	e := newTelemetryEnv(t)
 	const context = len("traceparent") + 55
 	for size, traced := range map[int]bool{8192 - context: true, 8192 - context + 1: false, 8192: false} {
-		id := r.enqueue(t.Context(), r.kind("big"), "", worker.Metadata(map[string]string{"m": strings.Repeat("x", size-1)}))
-		got := testdb.Value[map[string]string](t, r.pool, `SELECT metadata FROM fencepost.jobs WHERE id = $1`, id)
+		id := e.enqueue(t.Context(), e.kind("big"), "", worker.Metadata(map[string]string{"m": strings.Repeat("x", size-1)}))
+		got := testdb.Value[map[string]string](t, e.DB, `SELECT metadata FROM fencepost.jobs WHERE id = $1`, id)
 		if len(got["m"]) != size-1 || (got["traceparent"] != "") != traced {
 			t.Errorf("%d bytes: kept %d, traceparent %q", size, len(got["m"]), got["traceparent"])
 		}
 	}
-	id := r.enqueue(t.Context(), r.kind("passed on"), "", worker.Metadata(map[string]string{"traceparent": "old", "tracestate": "old=1"}))
-	if got := testdb.Value[string](t, r.pool, `SELECT metadata::text FROM fencepost.jobs WHERE id = $1`, id); strings.Contains(got, "old") {
+	id := e.enqueue(t.Context(), e.kind("passed on"), "", worker.Metadata(map[string]string{"traceparent": "old", "tracestate": "old=1"}))
+	if got := testdb.Value[string](t, e.DB, `SELECT metadata::text FROM fencepost.jobs WHERE id = $1`, id); strings.Contains(got, "old") {
 		t.Errorf("another job's context was kept: %s", got)
 	}
 }
 
 func TestEnqueueSpansCountJobsAndReportFailure(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	_, err := r.kind("twins").EnqueueMany(t.Context(), r.pool, []string{"a", "b", "c"}, worker.Unique("k"))
-	must(t, err)
-	if span := r.named("enqueue twins")[0]; attr(span, "fencepost.jobs") != "3" || attr(span, "fencepost.duplicates") != "2" {
+	e := newTelemetryEnv(t)
+	_, err := e.kind("twins").EnqueueMany(t.Context(), e.DB, []string{"a", "b", "c"}, worker.Unique("k"))
+	harness.Must(t, err)
+	if span := e.named("enqueue twins")[0]; attr(span, "fencepost.jobs") != "3" || attr(span, "fencepost.duplicates") != "2" {
 		t.Errorf("attributes: %v", span.Attributes())
 	}
-	if _, err := r.kind("bad").Enqueue(t.Context(), r.pool, "\x00"); err == nil || r.named("enqueue bad")[0].Status().Code != codes.Error {
-		t.Errorf("error %v, status %v", err, r.named("enqueue bad")[0].Status())
+	if _, err := e.kind("bad").Enqueue(t.Context(), e.DB, "\x00"); err == nil || e.named("enqueue bad")[0].Status().Code != codes.Error {
+		t.Errorf("error %v, status %v", err, e.named("enqueue bad")[0].Status())
 	}
 }
 
 // This is the only test that touches otel's own providers, which can be set but once.
 func TestTheZeroConfigUsesOtelsProviders(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	providers := r.to
-	r.to = telemetry.Config{}
-	kind := r.kind("global")
+	e := newTelemetryEnv(t)
+	providers := e.to
+	e.to = telemetry.Config{}
+	kind := e.kind("global")
 	otel.SetTracerProvider(providers.TracerProvider)
 	otel.SetMeterProvider(providers.MeterProvider)
 	if globalsSet {
-		kind = r.kind("global")
+		kind = e.kind("global")
 	}
 	globalsSet = true
 
-	r.enqueue(t.Context(), kind, "")
-	w := r.worker(worker.Config{})
-	worker.Handle(w, kind, succeed)
-	must(t, w.Drain(t.Context()))
-	if r.named("attempt global")[0].Parent().SpanID() != r.named("enqueue global")[0].SpanContext().SpanID() {
+	e.enqueue(t.Context(), kind, "")
+	w := e.worker(worker.Config{})
+	worker.Handle(w, kind, harness.Succeed)
+	harness.Drain(t, w)
+	if e.named("attempt global")[0].Parent().SpanID() != e.named("enqueue global")[0].SpanContext().SpanID() {
 		t.Error("the attempt is not the enqueue's child")
 	}
-	r.expect(map[string]float64{"fencepost.attempts{kind=global,outcome=success,queue=default}": 1})
+	e.wantSeries(map[string]float64{"fencepost.attempts{kind=global,outcome=success,queue=default}": 1})
 }
 
 // globalsSet is true in the later rounds of go test -count.

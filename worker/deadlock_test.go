@@ -5,6 +5,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 )
@@ -22,10 +23,7 @@ func TestABatchThatIsADeadlocksVictimStartsOver(t *testing.T) {
 	}
 	const lock = `SELECT FROM fencepost.jobs WHERE unique_key = $1 FOR UPDATE`
 	holding := func(key string) pgx.Tx {
-		tx, err := pool.Begin(ctx)
-		if err != nil {
-			t.Fatal(err)
-		}
+		tx := testdb.Begin(t, pool)
 		testdb.Exec(t, tx, lock, key)
 		return tx
 	}
@@ -50,9 +48,7 @@ func TestABatchThatIsADeadlocksVictimStartsOver(t *testing.T) {
 		results <- err
 	}()
 	awaitWaiters(2)
-	if err := barrier.Rollback(ctx); err != nil {
-		t.Fatal(err)
-	}
+	harness.Must(t, barrier.Rollback(ctx))
 	for range 2 {
 		if err := testdb.Receive(t, results); err != nil {
 			t.Error(err)

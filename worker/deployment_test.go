@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/admin"
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/retry"
@@ -46,36 +47,29 @@ func takeTour(t *testing.T, owner, enqueuer, app *pgxpool.Pool, cfg worker.Confi
 	logs := testdb.NewLogs(t)
 	cfg.Logger, cfg.Lease, cfg.PollInterval = logs.Logger(), 6*time.Second, 50*time.Millisecond
 	cfg.Retention = worker.Retention{Completed: 1, Scoped: 1}
-	w := featureWorker(t, app, cfg)
+	w := harness.NewWorker(t, app, cfg)
 	worker.Handle(w, tourCharge, tr.charge)
 	worker.Handle(w, tourStep, tr.step)
 	worker.Schedule(w, tourCharge, worker.Recurring{Name: "keyed", Spec: "@every 1s"}, "scheduled", worker.Metadata(map[string]string{"k": tourText}))
 	worker.Schedule(w, tourStep, worker.Recurring{Name: "yearly", Spec: "@yearly"}, tourText)
-	stop := featureRun(t, w)
+	running := harness.Run(t, w)
 
 	tr.enqueue()
 	tr.control()
 	tr.resolve()
 	tr.inspect()
 	testdb.Await(t, owner, "SELECT count(*) > 0 FROM charges WHERE customer = 'scheduled'")
-	tr.check(admin.RemoveSchedule(t.Context(), app, "keyed"))
+	harness.Must(t, admin.RemoveSchedule(t.Context(), app, "keyed"))
 	testdb.Await(t, owner, "SELECT NOT EXISTS (SELECT FROM fencepost.jobs) AND NOT EXISTS (SELECT FROM fencepost.side_effects)")
-	stop()
-	featureDrain(t, w)
+	harness.Must(t, running.Stop())
+	harness.Drain(t, w)
 
-	featureExpect(t, owner, "debounced, from sql, "+tourText+", plain, plain",
+	testdb.Want(t, owner, "debounced, from sql, "+tourText+", plain, plain",
 		`SELECT string_agg(customer, ', ' ORDER BY customer COLLATE "C") FROM charges WHERE customer <> 'scheduled'`)
 	for _, record := range logs.Records() {
 		if record.Level >= slog.LevelWarn && strings.Contains(record.String(), "SQLSTATE") {
 			t.Error(record)
 		}
-	}
-}
-
-func (t tour) check(err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 
@@ -124,7 +118,7 @@ func (t tour) step(ctx context.Context, job worker.Job[string]) error {
 func (t tour) enqueue() {
 	ctx := t.Context()
 	testdb.Await(t, t.owner, "SELECT count(*) = 2 FROM fencepost.schedules")
-	t.check(pgx.BeginFunc(ctx, t.enqueuer, func(tx pgx.Tx) error {
+	harness.Must(t, pgx.BeginFunc(ctx, t.enqueuer, func(tx pgx.Tx) error {
 		if _, err := tourCharge.EnqueueMany(ctx, tx, []string{"plain", "plain"}, worker.Priority(1), worker.RunAt(time.Unix(1, 0))); err != nil {
 			return err
 		}
@@ -138,39 +132,39 @@ func (t tour) enqueue() {
 	}))
 	testdb.Exec(t, t.enqueuer, `SELECT fencepost.enqueue('charge', '"from sql"', limit_key => 'from sql')`)
 	testdb.Exec(t, t.owner, `INSERT INTO fencepost.jobs (kind, args, state, attempt, lease_token, lease_owner, lease_expires_at)
-		VALUES ('step', '"orphan"', 'running', 1, 1, 'crashed', now())`)
-	t.reach("orphan")
+		VALUES ('step', '"abandoned"', 'running', 1, 1, 'crashed', now())`)
+	t.reach("abandoned")
 }
 
 func (t tour) control() {
 	ctx := t.Context()
-	t.check(admin.Pause(ctx, t.app, "side", time.Time{}))
-	job := featureEnqueue(t.T, t.enqueuer, tourStep, "wait", worker.InQueue("side"), worker.Unique("wait"))
+	harness.Must(t, admin.Pause(ctx, t.app, "side", time.Time{}))
+	job := harness.Enqueue(t.T, t.enqueuer, tourStep, "wait", worker.InQueue("side"), worker.Unique("wait"))
 	_, err := admin.Resume(ctx, t.app, "side")
-	t.check(err)
+	harness.Must(t, err)
 	t.reach("waiting")
-	t.check(admin.Cancel(ctx, t.app, job.ID, tourText))
+	harness.Must(t, admin.Cancel(ctx, t.app, job.ID, tourText))
 	t.reach("stopped")
 	cancelled, err := admin.SelectJobs(ctx, t.app, admin.JobFilter{State: admin.StateCancelled}, 0)
-	t.check(err)
+	harness.Must(t, err)
 	_, err = admin.RetryJobs(ctx, t.app, cancelled, tourText)
-	t.check(err)
+	harness.Must(t, err)
 	t.reach("wait")
 }
 
 func (t tour) resolve() {
 	ctx := t.Context()
-	job := featureEnqueue(t.T, t.enqueuer, tourStep, "send")
+	job := harness.Enqueue(t.T, t.enqueuer, tourStep, "send")
 	testdb.Await(t, t.owner, "SELECT state = 'dead' FROM fencepost.jobs WHERE id = $1", job.ID)
 	detail, err := admin.GetJob(ctx, t.app, job.ID)
-	t.check(err)
+	harness.Must(t, err)
 	doubts, err := admin.ListInDoubt(ctx, t.app, admin.Paging{})
-	t.check(err)
+	harness.Must(t, err)
 	if len(doubts.Items) != 1 || len(detail.Effects) != 1 || string(detail.Args) != `"send"` {
 		t.Fatalf("in doubt: %+v; the job: %+v", doubts, detail)
 	}
 	_, err = admin.Resolve(ctx, t.app, tourText, "send", admin.Answer{Outcome: admin.Happened, Result: []byte(`"answered"`)})
-	t.check(err)
+	harness.Must(t, err)
 	t.reach("answered")
 }
 
@@ -182,7 +176,7 @@ func (t tour) inspect() {
 	_, jobsErr := admin.ListJobs(ctx, t.app, admin.JobFilter{}, admin.Paging{})
 	_, effectsErr := admin.ListEffects(ctx, t.app, admin.EffectFilter{}, admin.Paging{})
 	_, activityErr := admin.Activity(ctx, t.app, time.Hour)
-	t.check(errors.Join(statsErr, schedulesErr, doctorErr, jobsErr, effectsErr, activityErr))
+	harness.Must(t, errors.Join(statsErr, schedulesErr, doctorErr, jobsErr, effectsErr, activityErr))
 	if len(stats.Workers) != 1 || len(schedules) != 2 {
 		t.Errorf("workers: %+v; schedules: %+v", stats.Workers, schedules)
 	}
@@ -216,9 +210,7 @@ func TestEveryFeatureInEveryQueryMode(t *testing.T) {
 func TestEveryFeatureWithOnlyTheDocumentedGrants(t *testing.T) {
 	t.Parallel()
 	page, err := os.ReadFile("../docs/deployment.md")
-	if err != nil {
-		t.Fatal(err)
-	}
+	harness.Must(t, err)
 	owner := testdb.New(t)
 	connectAs := func(documented string) *pgxpool.Pool {
 		// Roles belong to the whole server, so the name must be this test's own.

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 )
@@ -79,14 +80,14 @@ func TestEnqueueFromSQLAgreesWithGo(t *testing.T) {
 		"keyed": {Name: "keyed", Limits: worker.Limits[json.RawMessage]{
 			Key: func(args json.RawMessage) string { return strings.Trim(string(args), `"`) }}},
 	}
-	w := featureWorker(t, pool, worker.Config{})
+	w := harness.NewWorker(t, pool, worker.Config{})
 	for _, kind := range kinds {
-		worker.Handle(w, kind, featureNoop)
+		worker.Handle(w, kind, harness.Succeed)
 	}
-	featureDrain(t, w)
+	harness.Drain(t, w)
 
 	stored := func(enqueue func(pgx.Tx) error) (string, error) {
-		tx := featureBegin(t, pool)
+		tx := testdb.Begin(t, pool)
 		defer tx.Rollback(t.Context())
 		if err := enqueue(tx); err != nil {
 			return "", err
@@ -108,8 +109,8 @@ func TestEnqueueFromSQLAgreesWithGo(t *testing.T) {
 			return err
 		})
 		if c.refusal != "" {
-			featureRefused(t, goErr, c.refusal)
-			featureRefused(t, sqlErr, c.refusal)
+			harness.WantError(t, goErr, c.refusal)
+			harness.WantError(t, sqlErr, c.refusal)
 		} else if goErr != nil || sqlErr != nil || fromGo != fromSQL {
 			t.Errorf("case %d, %s:\n Go: %s %v\nSQL: %s %v", i, c.sql, fromGo, goErr, fromSQL, sqlErr)
 		}
@@ -129,7 +130,7 @@ func TestEnqueueFromSQLAgreesWithGo(t *testing.T) {
 		"'k', unique_key => 'k', unique_for => '1', debounce => true": "exclude each other",
 	} {
 		_, err := pool.Exec(t.Context(), "SELECT fencepost.enqueue("+call+")")
-		featureRefused(t, err, want)
+		harness.WantError(t, err, want)
 		if pgErr, ok := errors.AsType[*pgconn.PgError](err); !ok || pgErr.Code != "22023" {
 			t.Errorf("%s: %v, want SQLSTATE 22023", call, err)
 		}
@@ -146,9 +147,7 @@ func TestEnqueueFromATriggerWakesAWorker(t *testing.T) {
 		END $$;
 		CREATE TRIGGER ship AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION ship()`)
 	listener, err := pgx.Connect(t.Context(), testdb.URLOf(pool))
-	if err != nil {
-		t.Fatal(err)
-	}
+	harness.Must(t, err)
 	defer func() { _ = listener.Close(context.Background()) }()
 	testdb.Exec(t, listener, "LISTEN fencepost")
 
@@ -162,12 +161,12 @@ func TestEnqueueFromATriggerWakesAWorker(t *testing.T) {
 	}
 
 	shipped := make(chan int64, 3)
-	w := featureWorker(t, pool, worker.Config{PollInterval: time.Hour})
+	w := harness.NewWorker(t, pool, worker.Config{PollInterval: time.Hour})
 	worker.Handle(w, worker.Kind[int64]{Name: "ship"}, func(_ context.Context, job worker.Job[int64]) error {
 		shipped <- job.Args
 		return nil
 	})
-	featureRun(t, w)
+	harness.Run(t, w)
 	first := testdb.Receive(t, shipped)
 	testdb.Exec(t, pool, "INSERT INTO orders VALUES (2)")
 	if second := testdb.Receive(t, shipped); first != 1<<53+1 || second != 2 {

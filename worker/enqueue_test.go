@@ -14,6 +14,7 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib"
 	_ "github.com/lib/pq"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 )
@@ -40,9 +41,7 @@ func TestEnqueueEachKeepsOrderAndAppliesOptionsLast(t *testing.T) {
 			}
 		}
 		jobs, err := enqueueInt.EnqueueEach(t.Context(), pool, items, worker.Priority(-1), worker.Metadata(map[string]string{"all": "yes"}))
-		if err != nil {
-			t.Fatal(err)
-		}
+		harness.Must(t, err)
 		var ids []int64
 		for _, job := range jobs {
 			ids = append(ids, job.ID)
@@ -50,7 +49,7 @@ func TestEnqueueEachKeepsOrderAndAppliesOptionsLast(t *testing.T) {
 		if !slices.IsSorted(ids) || slices.ContainsFunc(jobs, func(j worker.Enqueued) bool { return j.Duplicate }) {
 			t.Errorf("results = %v", jobs)
 		}
-		featureExpect(t, pool, "300", `SELECT count(*) FROM unnest($1::bigint[]) WITH ORDINALITY r (id, n) JOIN fencepost.jobs USING (id)
+		testdb.Want(t, pool, "300", `SELECT count(*) FROM unnest($1::bigint[]) WITH ORDINALITY r (id, n) JOIN fencepost.jobs USING (id)
 			WHERE args::int = n - 1 AND CASE n % 2 WHEN 0 THEN priority = n - 1 AND metadata = '{"all":"yes","own":"yes"}'
 				ELSE priority = -1 AND metadata = '{"all":"yes"}' END`, ids)
 	}
@@ -61,7 +60,7 @@ func TestEnqueueEachKeepsOrderAndAppliesOptionsLast(t *testing.T) {
 
 func TestEnqueueRefusesBadInputAndLeavesTheTransactionUsable(t *testing.T) {
 	t.Parallel()
-	tx := featureBegin(t, testdb.New(t))
+	tx := testdb.Begin(t, testdb.New(t))
 	text := func(args string, opts ...worker.Option) error {
 		_, err := enqueueText.Enqueue(t.Context(), tx, args, opts...)
 		return err
@@ -107,11 +106,12 @@ func TestEnqueueRefusesBadInputAndLeavesTheTransactionUsable(t *testing.T) {
 		{"unsupported type", notJSON},
 		{"db is nil", noDB},
 	} {
-		if featureRefused(t, c.err, c.want); c.err != nil && len(c.err.Error()) > 500 {
+		harness.WantError(t, c.err, c.want)
+		if len(c.err.Error()) > 500 {
 			t.Errorf("the error about %q is %d bytes long", c.want, len(c.err.Error()))
 		}
 	}
-	featureExpect(t, tx, "0", "SELECT count(*) FROM fencepost.jobs")
+	testdb.Want(t, tx, "0", "SELECT count(*) FROM fencepost.jobs")
 }
 
 func TestEnqueuedArgsArriveExactly(t *testing.T) {
@@ -124,16 +124,16 @@ func TestEnqueuedArgsArriveExactly(t *testing.T) {
 	}
 	pool, kind := testdb.New(t), worker.Kind[args]{Name: "exact"}
 	sent := args{1<<53 + 1, int64(1<<53 + 1), "'); -- $1 \\u0000 \\ \ufffd <😀>\r\n", []byte{0, 0xff}}
-	featureEnqueue(t, pool, kind, sent, worker.Metadata(map[string]string{sent.Text: sent.Text}))
-	featureExpect(t, pool, "9007199254740993", "SELECT args ->> 'ID' FROM fencepost.jobs")
+	harness.Enqueue(t, pool, kind, sent, worker.Metadata(map[string]string{sent.Text: sent.Text}))
+	testdb.Want(t, pool, "9007199254740993", "SELECT args ->> 'ID' FROM fencepost.jobs")
 
 	jobs := make(chan worker.Job[args], 1)
-	w := featureWorker(t, pool, worker.Config{})
+	w := harness.NewWorker(t, pool, worker.Config{})
 	worker.Handle(w, kind, func(_ context.Context, job worker.Job[args]) error {
 		jobs <- job
 		return nil
 	})
-	featureDrain(t, w)
+	harness.Drain(t, w)
 	if got := testdb.Receive(t, jobs); fmt.Sprint(got.Args) != fmt.Sprint(sent) || got.Metadata[sent.Text] != sent.Text || !got.TickAt.IsZero() {
 		t.Errorf("got %+v, want %+v", got, sent)
 	}
@@ -146,43 +146,37 @@ func TestEnqueueThroughDatabaseSQL(t *testing.T) {
 			t.Parallel()
 			pool := testdb.New(t)
 			db, err := sql.Open(driver, testdb.URLOf(pool))
-			if err != nil {
-				t.Fatal(err)
-			}
+			harness.Must(t, err)
 			t.Cleanup(func() { _ = db.Close() })
 			for _, end := range []func(*sql.Tx) error{(*sql.Tx).Rollback, (*sql.Tx).Commit} {
 				tx, err := db.BeginTx(t.Context(), nil)
-				if err != nil {
-					t.Fatal(err)
-				}
-				featureEnqueue(t, worker.SQL(tx), enqueueInt, 1)
+				harness.Must(t, err)
+				harness.Enqueue(t, worker.SQL(tx), enqueueInt, 1)
 				jobs, err := enqueueInt.EnqueueMany(t.Context(), worker.SQL(tx), []int{2, 3}, worker.Unique("k"), worker.Delay(time.Hour))
 				if err != nil || jobs[0].Duplicate || jobs[1] != (worker.Enqueued{ID: jobs[0].ID, Duplicate: true}) {
 					t.Errorf("results = %v, %v", jobs, err)
 				}
-				featureExpect(t, pool, "0", "SELECT count(*) FROM fencepost.jobs")
-				if err := end(tx); err != nil {
-					t.Fatal(err)
-				}
+				testdb.Want(t, pool, "0", "SELECT count(*) FROM fencepost.jobs")
+				harness.Must(t, end(tx))
 			}
-			featureEnqueue(t, worker.SQL(db), enqueueInt, 4)
-			featureExpect(t, pool, "[1, 2, 4]", "SELECT jsonb_agg(args ORDER BY id) FROM fencepost.jobs")
+			harness.Enqueue(t, worker.SQL(db), enqueueInt, 4)
+			testdb.Want(t, pool, "[1, 2, 4]", "SELECT jsonb_agg(args ORDER BY id) FROM fencepost.jobs")
 
 			// Outside a transaction, the rows come before the commit that then fails.
 			testdb.Exec(t, pool, "ALTER TABLE fencepost.jobs ADD UNIQUE (args) DEFERRABLE INITIALLY DEFERRED")
 			_, err = enqueueInt.Enqueue(t.Context(), worker.SQL(db), 4)
-			featureRefused(t, err, "duplicate key")
+			harness.WantError(t, err, "duplicate key")
 
 			testdb.Exec(t, pool, "DROP SCHEMA fencepost CASCADE")
 			_, err = enqueueInt.Enqueue(t.Context(), worker.SQL(db), 5)
-			featureRefused(t, err, "call migrations.Up")
+			harness.WantError(t, err, "call migrations.Up")
 		})
 	}
 }
 
 func TestEnqueueMiddleware(t *testing.T) {
 	t.Parallel()
-	tx := featureBegin(t, testdb.New(t))
+	tx := testdb.Begin(t, testdb.New(t))
 	editing := func(edit func(*worker.NewJob)) worker.EnqueueMiddleware {
 		return func(next worker.EnqueueFunc) worker.EnqueueFunc {
 			return func(ctx context.Context, jobs []worker.NewJob) ([]worker.Enqueued, error) {
@@ -205,15 +199,13 @@ func TestEnqueueMiddleware(t *testing.T) {
 		return err
 	}
 
-	featureRefused(t, enqueue(editing(func(j *worker.NewJob) { j.Args = []byte(`1,"queue":"other"`) })), "not JSON")
-	featureRefused(t, enqueue(editing(func(j *worker.NewJob) { j.Args = []byte(`"\u0000"`) })), "holds a NUL")
-	featureRefused(t, enqueue(marking(strings.Repeat("x", 9000))), "the limit is 8192")
-	featureRefused(t, enqueue(answering(nil)), "0 results for 1 jobs")
+	harness.WantError(t, enqueue(editing(func(j *worker.NewJob) { j.Args = []byte(`1,"queue":"other"`) })), "not JSON")
+	harness.WantError(t, enqueue(editing(func(j *worker.NewJob) { j.Args = []byte(`"\u0000"`) })), "holds a NUL")
+	harness.WantError(t, enqueue(marking(strings.Repeat("x", 9000))), "the limit is 8192")
+	harness.WantError(t, enqueue(answering(nil)), "0 results for 1 jobs")
 	if veto := errors.New("veto"); !errors.Is(enqueue(answering(veto)), veto) {
 		t.Error("the middleware's error was lost")
 	}
-	if err := enqueue(marking("outer "), marking("inner"), editing(func(j *worker.NewJob) { j.Args = []byte("2") })); err != nil {
-		t.Fatal(err)
-	}
-	featureExpect(t, tx, "2 3 >outer inner", "SELECT concat_ws(' ', args, priority, metadata ->> 'path') FROM fencepost.jobs")
+	harness.Must(t, enqueue(marking("outer "), marking("inner"), editing(func(j *worker.NewJob) { j.Args = []byte("2") })))
+	testdb.Want(t, tx, "2 3 >outer inner", "SELECT concat_ws(' ', args, priority, metadata ->> 'path') FROM fencepost.jobs")
 }

@@ -2,11 +2,11 @@ package worker_test
 
 import (
 	"context"
-	"log/slog"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/worker"
@@ -27,10 +27,7 @@ func TestJobDoesNotCompleteWithoutAnEffectThatAFailoverLost(t *testing.T) {
 			pool := testdb.New(t)
 			testdb.Exec(t, pool, "CREATE TABLE steps (name text)")
 			kind := worker.Kind[int]{Name: "steps", MaxAttempts: c.maxAttempts}
-			w, err := worker.New(pool, worker.Config{Logger: slog.New(slog.DiscardHandler)})
-			if err != nil {
-				t.Fatal(err)
-			}
+			w := harness.NewWorker(t, pool, worker.Config{})
 			step := func(ctx context.Context, name string) error {
 				return ledger.Once(ctx, name, func(ctx context.Context, tx pgx.Tx) error {
 					_, err := tx.Exec(ctx, "INSERT INTO steps VALUES ($1)", name)
@@ -47,14 +44,10 @@ func TestJobDoesNotCompleteWithoutAnEffectThatAFailoverLost(t *testing.T) {
 				}
 				return step(ctx, "second")
 			})
-			if _, err := kind.Enqueue(t.Context(), pool, 0); err != nil {
-				t.Fatal(err)
-			}
-			if err := w.Drain(t.Context()); err != nil {
-				t.Fatal(err)
-			}
+			harness.Enqueue(t, pool, kind, 0)
+			harness.Drain(t, w)
 			var got, why string
-			err = pool.QueryRow(t.Context(), `SELECT concat_ws(' ', state, attempt, ARRAY(SELECT name FROM steps ORDER BY name)),
+			err := pool.QueryRow(t.Context(), `SELECT concat_ws(' ', state, attempt, ARRAY(SELECT name FROM steps ORDER BY name)),
 				coalesce(history -> 0 ->> 'message', '') FROM fencepost.jobs`).Scan(&got, &why)
 			if err != nil || got != c.want || why == "" {
 				t.Errorf("state, attempt and steps are %q, history says %q, error %v; want %q", got, why, err, c.want)

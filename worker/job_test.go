@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/retry"
 	"github.com/fencepost-go/fencepost/worker"
@@ -17,7 +18,7 @@ import (
 func TestSnoozeAndCancelFromAHandler(t *testing.T) {
 	t.Parallel()
 	pool, kind := testdb.New(t), worker.Kind[string]{Name: "k", MaxAttempts: 1}
-	w := featureWorker(t, pool, worker.Config{OnDead: func(_ context.Context, job worker.Job[json.RawMessage], _ error) {
+	w := harness.NewWorker(t, pool, worker.Config{OnDead: func(_ context.Context, job worker.Job[json.RawMessage], _ error) {
 		t.Errorf("job %s died", job.Args)
 	}})
 	worker.Handle(w, kind, func(_ context.Context, job worker.Job[string]) error {
@@ -34,14 +35,14 @@ func TestSnoozeAndCancelFromAHandler(t *testing.T) {
 		return nil
 	})
 	for _, args := range []string{"thrice", "long", "reason", "none"} {
-		featureEnqueue(t, pool, kind, args)
+		harness.Enqueue(t, pool, kind, args)
 	}
-	featureDrain(t, w)
+	harness.Drain(t, w)
 	for args, want := range map[string]string{
 		"thrice": "completed 1 4 0", "long": "queued 0 1 7",
 		"reason": "cancelled 1 1 0 wrapped: account closed", "none": "cancelled 1 1 0 cancelled by its handler",
 	} {
-		featureExpect(t, pool, want, `SELECT concat_ws(' ', state, attempt, fencing_token, extract(day FROM run_at - created_at),
+		testdb.Want(t, pool, want, `SELECT concat_ws(' ', state, attempt, fencing_token, extract(day FROM run_at - created_at),
 			history -> -1 ->> 'message') FROM fencepost.jobs WHERE args #>> '{}' = $1`, args)
 	}
 }
@@ -59,21 +60,21 @@ func TestHandlerMiddlewareWrapsInOrder(t *testing.T) {
 		}
 	}
 	kind := worker.Kind[int]{Name: "k", MaxAttempts: 1}
-	w := featureWorker(t, pool, worker.Config{Middleware: []worker.Middleware{wrap("outer"), wrap("inner")}})
+	w := harness.NewWorker(t, pool, worker.Config{Middleware: []worker.Middleware{wrap("outer"), wrap("inner")}})
 	worker.Handle(w, kind, func(_ context.Context, job worker.Job[int]) error { return fmt.Errorf("got %d", job.Args) })
-	featureEnqueue(t, pool, kind, 1)
-	featureDrain(t, w)
+	harness.Enqueue(t, pool, kind, 1)
+	harness.Drain(t, w)
 	if got := testdb.Receive(t, calls) + ", " + testdb.Receive(t, calls); got != "outer 1, inner 10" {
 		t.Errorf("calls = %s", got)
 	}
-	featureExpect(t, pool, "outer: inner: got 100", "SELECT history -> -1 ->> 'message' FROM fencepost.jobs")
+	testdb.Want(t, pool, "outer: inner: got 100", "SELECT history -> -1 ->> 'message' FROM fencepost.jobs")
 }
 
 func TestOnDeadHearsOfEveryDeathOnce(t *testing.T) {
 	t.Parallel()
 	pool, deaths := testdb.New(t), make(chan string, 10)
 	kind := worker.Kind[string]{Name: "k", MaxAttempts: 2, Retry: retry.Constant(time.Millisecond)}
-	w := featureWorker(t, pool, worker.Config{OnDead: func(ctx context.Context, job worker.Job[json.RawMessage], cause error) {
+	w := harness.NewWorker(t, pool, worker.Config{OnDead: func(ctx context.Context, job worker.Job[json.RawMessage], cause error) {
 		var state string
 		if err := pool.QueryRow(ctx, "SELECT state FROM fencepost.jobs WHERE id = $1", job.ID).Scan(&state); err != nil {
 			t.Error(err)
@@ -87,13 +88,13 @@ func TestOnDeadHearsOfEveryDeathOnce(t *testing.T) {
 		}
 		return errors.New("still down")
 	})
-	featureEnqueue(t, pool, kind, "permanent")
-	featureEnqueue(t, pool, kind, "spent")
+	harness.Enqueue(t, pool, kind, "permanent")
+	harness.Enqueue(t, pool, kind, "spent")
 	testdb.Exec(t, pool, `INSERT INTO fencepost.jobs (kind, args, state, attempt, max_attempts, lease_token, lease_owner, lease_expires_at)
 		VALUES ('handled elsewhere', '"reaped"', 'running', 1, 1, 1, 'crashed', now())`)
-	stop := featureRun(t, w)
+	running := harness.Run(t, w)
 	got := []string{testdb.Receive(t, deaths), testdb.Receive(t, deaths), testdb.Receive(t, deaths)}
-	stop()
+	harness.Must(t, running.Stop())
 	want := []string{`"permanent" dead after 1: no such user`, `"reaped" dead after 1: fencepost: the lease`, `"spent" dead after 2: still down`}
 	if slices.Sort(got); !slices.Equal(got, want) || len(deaths) > 0 {
 		t.Errorf("deaths = %q and %d more, want %q", got, len(deaths), want)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/admin"
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/retry"
 	"github.com/fencepost-go/fencepost/worker"
@@ -29,10 +30,10 @@ func TestLimitOrderThroughRetriesSnoozesAndTakeovers(t *testing.T) {
 	for name, limits := range map[string]limitSet{"kind": {Ordered: true}, "key": {Key: limitKey, Ordered: true}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b, kind := newLimitBed(t), limited(limits)
-			b.add(kind, "aaa")
-			b.add(kind, "a", worker.Priority(9))
-			b.run(worker.Config{}, func(ctx context.Context, job limitJob) error {
+			e, kind := newLimitEnv(t), limited(limits)
+			e.add(kind, "aaa")
+			e.add(kind, "a", worker.Priority(9))
+			e.run(worker.Config{}, func(ctx context.Context, job limitJob) error {
 				switch {
 				case job.FencingToken > 1 || job.ID == 4:
 					return nil
@@ -41,36 +42,34 @@ func TestLimitOrderThroughRetriesSnoozesAndTakeovers(t *testing.T) {
 				case job.ID == 2:
 					return worker.Snooze(30 * time.Millisecond)
 				}
-				_, err := b.pool.Exec(ctx, limitExpire, job.ID)
-				return errors.Join(err, b.block(ctx, job))
+				_, err := e.DB.Exec(ctx, limitExpire, job.ID)
+				return errors.Join(err, e.block(ctx, job))
 			}, kind)
-			b.await("completed", 1, 2, 3, 4)
-			b.expectOrder(1, 1, 2, 2, 3, 3, 4)
+			e.awaitOnly("completed", 1, 2, 3, 4)
+			e.wantOrder(1, 1, 2, 2, 3, 3, 4)
 		})
 	}
 }
 
 func TestLimitOrderOfCommitsOutOfOrder(t *testing.T) {
 	t.Parallel()
-	b, kind := newLimitBed(t), limited(limitSet{Key: limitKey, Ordered: true})
-	late := featureBegin(t, b.pool)
-	featureEnqueue(t, late, kind, limitArgs{Key: "a"})
-	b.add(kind, "aa")
-	b.run(worker.Config{}, func(ctx context.Context, job limitJob) error {
+	e, kind := newLimitEnv(t), limited(limitSet{Key: limitKey, Ordered: true})
+	late := e.Begin()
+	harness.Enqueue(t, late, kind, limitArgs{Key: "a"})
+	e.add(kind, "aa")
+	e.run(worker.Config{}, func(ctx context.Context, job limitJob) error {
 		if job.ID == 2 && job.FencingToken == 1 {
-			_ = b.block(ctx, job)
+			_ = e.block(ctx, job)
 			return worker.Snooze(0)
 		}
 		return nil
 	}, kind)
-	b.await("running", 2)
-	if err := late.Commit(t.Context()); err != nil {
-		t.Fatal(err)
-	}
-	b.awaitNoTurns()
-	b.release(2)
-	b.await("completed", 1, 2, 3)
-	b.expectOrder(2, 2, 1, 3)
+	e.awaitOnly("running", 2)
+	harness.Must(t, late.Commit(t.Context()))
+	e.awaitNoTurns()
+	e.release(2)
+	e.awaitOnly("completed", 1, 2, 3)
+	e.wantOrder(2, 2, 1, 3)
 }
 
 func TestLimitDeadJobBlocksItsKey(t *testing.T) {
@@ -84,44 +83,40 @@ func TestLimitDeadJobBlocksItsKey(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			b, kind := newLimitBed(t), limited(limitSet{Key: limitKey, Ordered: true})
-			b.add(kind, "aa")
-			b.drain(limitDies(1), kind)
-			b.run(worker.Config{}, nil, kind)
-			b.add(kind, "b")
-			b.await("completed", 3)
-			b.awaitNoTurns()
-			b.await("queued", 2)
-			if err := c.act(t.Context(), b.pool, 1, ""); err != nil {
-				t.Fatal(err)
-			}
-			testdb.Await(t, b.pool, "SELECT state = 'completed' FROM fencepost.jobs WHERE id = 2")
-			b.expectOrder(c.want...)
+			e, kind := newLimitEnv(t), limited(limitSet{Key: limitKey, Ordered: true})
+			e.add(kind, "aa")
+			e.drain(limitDies(1), kind)
+			e.run(worker.Config{}, nil, kind)
+			e.add(kind, "b")
+			e.awaitOnly("completed", 3)
+			e.awaitNoTurns()
+			e.awaitOnly("queued", 2)
+			harness.Must(t, c.act(t.Context(), e.DB, 1, ""))
+			e.Await("SELECT state = 'completed' FROM fencepost.jobs WHERE id = 2")
+			e.wantOrder(c.want...)
 		})
 	}
 }
 
 func TestLimitSkipDead(t *testing.T) {
 	t.Parallel()
-	b, kind := newLimitBed(t), limited(limitSet{Key: limitKey, Ordered: true, SkipDead: true})
-	b.add(kind, "aaa")
-	b.run(worker.Config{}, func(ctx context.Context, job limitJob) error {
+	e, kind := newLimitEnv(t), limited(limitSet{Key: limitKey, Ordered: true, SkipDead: true})
+	e.add(kind, "aaa")
+	e.run(worker.Config{}, func(ctx context.Context, job limitJob) error {
 		if job.ID == 2 {
-			return b.block(ctx, job)
+			return e.block(ctx, job)
 		}
 		return limitDies(1)(ctx, job)
 	}, kind)
-	b.await("running", 2)
+	e.awaitOnly("running", 2)
 
 	// Retried, it waits for the job that runs, and goes before the rest.
-	if err := admin.Retry(t.Context(), b.pool, 1, ""); err != nil {
-		t.Fatal(err)
-	}
-	b.awaitNoTurns()
-	b.await("queued", 1, 3)
-	b.release(2)
-	b.await("completed", 1, 2, 3)
-	b.expectOrder(1, 2, 1, 3)
+	harness.Must(t, admin.Retry(t.Context(), e.DB, 1, ""))
+	e.awaitNoTurns()
+	e.awaitOnly("queued", 1, 3)
+	e.release(2)
+	e.awaitOnly("completed", 1, 2, 3)
+	e.wantOrder(1, 2, 1, 3)
 }
 
 func TestLimitOrderWaitsForJobsFromBeforeIt(t *testing.T) {
@@ -129,30 +124,28 @@ func TestLimitOrderWaitsForJobsFromBeforeIt(t *testing.T) {
 	kind := limited(limitSet{Key: limitKey, Ordered: true})
 	t.Run("queued", func(t *testing.T) {
 		t.Parallel()
-		b := newLimitBed(t)
-		b.add(limited(limitSet{}), "aa")
-		b.add(kind, "a")
-		tx := featureBegin(t, b.pool)
+		e := newLimitEnv(t)
+		e.add(limited(limitSet{}), "aa")
+		e.add(kind, "a")
+		tx := e.Begin()
 		testdb.Exec(t, tx, "SELECT FROM fencepost.jobs WHERE id = 1 FOR UPDATE")
-		b.run(worker.Config{PollInterval: 50 * time.Millisecond}, nil, kind, limitProbe)
-		b.probe()
-		if err := tx.Rollback(t.Context()); err != nil {
-			t.Fatal(err)
-		}
-		b.await("completed", 1, 2, 3)
-		b.expectOrder(4, 1, 2, 3)
+		e.run(worker.Config{PollInterval: 50 * time.Millisecond}, nil, kind, limitProbe)
+		e.probe()
+		harness.Must(t, tx.Rollback(t.Context()))
+		e.awaitOnly("completed", 1, 2, 3)
+		e.wantOrder(4, 1, 2, 3)
 	})
 	t.Run("running", func(t *testing.T) {
 		t.Parallel()
-		b := newLimitBed(t)
-		b.add(limited(limitSet{}), "a")
-		b.run(worker.Config{Concurrency: 1}, b.block, limited(limitSet{}))
-		b.await("running", 1)
-		b.add(kind, "a")
-		b.run(worker.Config{PollInterval: 50 * time.Millisecond}, b.block, kind, limitProbe)
-		b.probe()
-		b.await("running", 1)
-		b.release(1)
-		b.await("running", 2)
+		e := newLimitEnv(t)
+		e.add(limited(limitSet{}), "a")
+		e.run(worker.Config{Concurrency: 1}, e.block, limited(limitSet{}))
+		e.awaitOnly("running", 1)
+		e.add(kind, "a")
+		e.run(worker.Config{PollInterval: 50 * time.Millisecond}, e.block, kind, limitProbe)
+		e.probe()
+		e.awaitOnly("running", 1)
+		e.release(1)
+		e.awaitOnly("running", 2)
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/retry"
 	"github.com/fencepost-go/fencepost/worker"
@@ -34,8 +35,8 @@ func (g *limitGauge) add(n int, names ...string) {
 const (
 	limitFail = iota
 	limitSnooze
-	limitVanish
-	limitFates = 10
+	limitLoseLease
+	limitOutcomes = 10
 )
 
 func limitRandomKinds(rng *rand.Rand) []limitKind {
@@ -62,34 +63,34 @@ func limitProperties(t *testing.T, seed uint64) {
 	t.Helper()
 	t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 		rng := rand.New(rand.NewPCG(seed, 0))
-		b, kinds := newLimitBed(t, testdb.MaxConns(40)), limitRandomKinds(rng)
+		e, kinds := newLimitEnv(t, testdb.MaxConns(40)), limitRandomKinds(rng)
 		gauge := &limitGauge{now: map[string]int{}, peak: map[string]int{}}
 		for range 16 {
-			featureRun(t, b.worker(worker.Config{Concurrency: 1 + rng.IntN(4), PollInterval: 500 * time.Millisecond}, b.misbehave(gauge), kinds...))
+			harness.Run(t, e.worker(worker.Config{Concurrency: 1 + rng.IntN(4), PollInterval: 500 * time.Millisecond}, e.misbehave(gauge), kinds...))
 		}
-		testdb.Await(t, b.pool, "SELECT count(*) = 16 FROM fencepost.workers")
+		e.Await("SELECT count(*) = 16 FROM fencepost.workers")
 
 		const jobs = 120
 		for i := range jobs {
 			// Half of the jobs have one key. The first of each kind is taken over.
-			args := limitArgs{Key: fmt.Sprint(max(0, rng.IntN(8)-3)), N: rng.IntN(limitFates)}
+			args := limitArgs{Key: fmt.Sprint(max(0, rng.IntN(8)-3)), N: rng.IntN(limitOutcomes)}
 			if i < len(kinds) {
-				args.N = limitVanish
-			} else if args.N == limitVanish {
+				args.N = limitLoseLease
+			} else if args.N == limitLoseLease {
 				args.N = limitFail
 			}
-			featureEnqueue(t, b.pool, kinds[i%len(kinds)], args, worker.Priority(rng.IntN(3)))
+			harness.Enqueue(t, e.DB, kinds[i%len(kinds)], args, worker.Priority(rng.IntN(3)))
 		}
-		testdb.Await(t, b.pool, "SELECT count(*) = $1 FROM fencepost.jobs WHERE state = 'completed'", jobs)
-		b.awaitNoTurns()
-		featureExpect(t, b.pool, "0", `SELECT count(*) FROM fencepost.jobs
-			WHERE attempt <> CASE WHEN (args -> 'N')::integer IN ($1, $2) THEN 2 ELSE 1 END`, limitFail, limitVanish)
-		limitAudit(t, kinds, b.starts(), gauge)
+		e.Await("SELECT count(*) = $1 FROM fencepost.jobs WHERE state = 'completed'", jobs)
+		e.awaitNoTurns()
+		e.Want("0", `SELECT count(*) FROM fencepost.jobs
+			WHERE attempt <> CASE WHEN (args -> 'N')::integer IN ($1, $2) THEN 2 ELSE 1 END`, limitFail, limitLoseLease)
+		limitAudit(t, kinds, e.starts(), gauge)
 	})
 }
 
-// misbehave returns a handler that works for a moment and then meets its job's fate.
-func (b *limitBed) misbehave(gauge *limitGauge) limitHandler {
+// misbehave returns a handler that works for a moment and then ends as its job's args say.
+func (e *limitEnv) misbehave(gauge *limitGauge) limitHandler {
 	return func(ctx context.Context, job limitJob) error {
 		names := []string{job.Kind, job.Kind + "/" + job.Args.Key}
 		gauge.add(1, names...)
@@ -101,9 +102,9 @@ func (b *limitBed) misbehave(gauge *limitGauge) limitHandler {
 			return retry.After(errLimitTest, 10*time.Millisecond)
 		case job.Args.N == limitSnooze:
 			return worker.Snooze(10 * time.Millisecond)
-		case job.Args.N == limitVanish:
-			_, err := b.pool.Exec(ctx, limitExpire, job.ID)
-			return errors.Join(err, b.block(ctx, job))
+		case job.Args.N == limitLoseLease:
+			_, err := e.DB.Exec(ctx, limitExpire, job.ID)
+			return errors.Join(err, e.block(ctx, job))
 		}
 		return nil
 	}
@@ -145,17 +146,17 @@ func limitAudit(t *testing.T, kinds []limitKind, starts []limitJob, gauge *limit
 // limitOfOne has sixteen workers race for one share, in rounds that wake all of
 // them at once. They do not poll, so a lost wake-up stalls the round.
 func limitOfOne(t *testing.T) {
-	b, kind := newLimitBed(t, testdb.MaxConns(40)), limited(limitSet{Key: limitKey, Concurrency: 1})
+	e, kind := newLimitEnv(t, testdb.MaxConns(40)), limited(limitSet{Key: limitKey, Concurrency: 1})
 	gauge := &limitGauge{now: map[string]int{}, peak: map[string]int{}}
 	for range 16 {
-		featureRun(t, b.worker(worker.Config{}, b.misbehave(gauge), kind))
+		harness.Run(t, e.worker(worker.Config{}, e.misbehave(gauge), kind))
 	}
-	testdb.Await(t, b.pool, "SELECT count(*) = 16 FROM fencepost.workers")
+	e.Await("SELECT count(*) = 16 FROM fencepost.workers")
 	for range 15 {
-		if _, err := kind.EnqueueMany(t.Context(), b.pool, []limitArgs{{"a", limitFates}, {"b", limitFates}, {"c", limitFates}}); err != nil {
+		if _, err := kind.EnqueueMany(t.Context(), e.DB, []limitArgs{{"a", limitOutcomes}, {"b", limitOutcomes}, {"c", limitOutcomes}}); err != nil {
 			t.Fatal(err)
 		}
-		testdb.Await(t, b.pool, "SELECT bool_and(state = 'completed') FROM fencepost.jobs")
+		e.Await("SELECT bool_and(state = 'completed') FROM fencepost.jobs")
 	}
-	limitAudit(t, []limitKind{kind}, b.starts(), gauge)
+	limitAudit(t, []limitKind{kind}, e.starts(), gauge)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 )
@@ -32,9 +33,7 @@ func startBouncer(t *testing.T, pool *pgxpool.Pool) string {
 		}
 	}
 	probe, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+	harness.Must(t, err)
 	port := probe.Addr().(*net.TCPAddr).Port
 	_ = probe.Close()
 
@@ -65,9 +64,7 @@ server_round_robin = 1
 	var output bytes.Buffer
 	cmd := exec.Command(program, args...)
 	cmd.Stdout, cmd.Stderr = &output, &output
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
+	harness.Must(t, cmd.Start())
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait() // reports the kill
@@ -99,10 +96,10 @@ func TestEveryFeatureThroughPgBouncer(t *testing.T) {
 			// Open transactions take one server connection each, and so see them all.
 			var open []pgx.Tx
 			for range bouncerServers {
-				open = append(open, featureBegin(t, pooled))
+				open = append(open, testdb.Begin(t, pooled))
 			}
 			for _, tx := range open {
-				featureExpect(t, tx, "NULL", `SELECT string_agg(leak, ', ') FROM (
+				testdb.Want(t, tx, "NULL", `SELECT string_agg(leak, ', ') FROM (
 					SELECT name || ' = ' || setting FROM pg_settings WHERE source = 'session' AND setting <> reset_val
 					UNION ALL SELECT name FROM unnest('{fencepost.gate,fencepost.announced}'::text[]) name WHERE current_setting(name, true) <> ''
 					UNION ALL SELECT 'LISTEN ' || pg_listening_channels()

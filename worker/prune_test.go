@@ -9,10 +9,19 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/worker"
 )
+
+// maintenanceWorker returns a worker that has no jobs to run, and so does only maintenance.
+func maintenanceWorker(t *testing.T, pool *pgxpool.Pool, cfg worker.Config) *worker.Worker {
+	t.Helper()
+	w := harness.NewWorker(t, pool, cfg)
+	worker.Handle(w, worker.Kind[int]{Name: "unused"}, harness.Succeed)
+	return w
+}
 
 // pruneJob adds a job that finished so many days ago, named by its kind.
 func pruneJob(t *testing.T, pool *pgxpool.Pool, kind, state string, days int) int64 {
@@ -47,17 +56,17 @@ func TestPruneGoesByAgeAndState(t *testing.T) {
 	testdb.Exec(t, pool, "INSERT INTO fencepost.jobs (kind, created_at, run_at) VALUES ('queued', '2001-01-01', '2001-01-01')")
 
 	never := worker.Retention{Completed: worker.Forever, Cancelled: worker.Forever, Dead: worker.Forever}
-	featureDrain(t, featureBystander(t, pool, worker.Config{Retention: never}))
-	featureExpect(t, pool, "7", "SELECT count(*) FROM fencepost.jobs")
-	featureDrain(t, featureBystander(t, pool, worker.Config{}))
-	featureExpect(t, pool, "young completed, young cancelled, young dead, queued", pruneKindsLeft)
+	harness.Drain(t, maintenanceWorker(t, pool, worker.Config{Retention: never}))
+	testdb.Want(t, pool, "7", "SELECT count(*) FROM fencepost.jobs")
+	harness.Drain(t, maintenanceWorker(t, pool, worker.Config{}))
+	testdb.Want(t, pool, "young completed, young cancelled, young dead, queued", pruneKindsLeft)
 }
 
 func TestPruneTakesAJobsOwnLedgerAndLeavesNamedScopes(t *testing.T) {
 	t.Parallel()
 	pool := testdb.New(t)
 	kind := worker.Kind[int]{Name: "charge"}
-	w := featureWorker(t, pool, worker.Config{PollInterval: 20 * time.Millisecond, Retention: worker.Retention{Completed: time.Nanosecond}})
+	w := harness.NewWorker(t, pool, worker.Config{PollInterval: 20 * time.Millisecond, Retention: worker.Retention{Completed: time.Nanosecond}})
 	var charges atomic.Int32
 	worker.Handle(w, kind, func(ctx context.Context, _ worker.Job[int]) error {
 		if err := ledger.Once(ctx, "own", func(context.Context, pgx.Tx) error { return nil }); err != nil {
@@ -68,11 +77,11 @@ func TestPruneTakesAJobsOwnLedgerAndLeavesNamedScopes(t *testing.T) {
 			return nil
 		}, ledger.Scope("invoice:1"))
 	})
-	featureRun(t, w)
+	harness.Run(t, w)
 	for range 2 {
-		featureEnqueue(t, pool, kind, 1)
+		harness.Enqueue(t, pool, kind, 1)
 		testdb.Await(t, pool, "SELECT count(*) = 0 FROM fencepost.jobs")
-		featureExpect(t, pool, "named", pruneKeysLeft)
+		testdb.Want(t, pool, "named", pruneKeysLeft)
 	}
 	if n := charges.Load(); n != 1 {
 		t.Errorf("charged %d times", n)
@@ -103,11 +112,11 @@ func TestPruneKeepsWhatIsStillNeeded(t *testing.T) {
 	testdb.Exec(t, pool, "UPDATE fencepost.jobs SET limit_key = '' WHERE id = ANY ($1)",
 		[]int64{old("ordered", "dead"), old("ordered", "cancelled"), old("gone: skipped", "dead")})
 
-	testdb.Exec(t, featureBegin(t, pool), "SELECT FROM fencepost.jobs WHERE id = $1 FOR KEY SHARE", old("locked", "completed"))
+	testdb.Exec(t, testdb.Begin(t, pool), "SELECT FROM fencepost.jobs WHERE id = $1 FOR KEY SHARE", old("locked", "completed"))
 
-	featureDrain(t, featureBystander(t, pool, worker.Config{}))
-	featureExpect(t, pool, "calling, unknown, lost result, caller, parked, unique, ordered, locked", pruneKindsLeft)
-	featureExpect(t, pool, "answered, beside unknown, calling, lost result, shared, unknown", pruneKeysLeft)
+	harness.Drain(t, maintenanceWorker(t, pool, worker.Config{}))
+	testdb.Want(t, pool, "calling, unknown, lost result, caller, parked, unique, ordered, locked", pruneKindsLeft)
+	testdb.Want(t, pool, "answered, beside unknown, calling, lost result, shared, unknown", pruneKeysLeft)
 }
 
 func TestPruneNamedScopesPastTheirHorizon(t *testing.T) {
@@ -125,9 +134,9 @@ func TestPruneNamedScopesPastTheirHorizon(t *testing.T) {
 	testdb.Exec(t, pool, `INSERT INTO fencepost.side_effects (job_id, fencing_token, attempt, scope, key, method, state, created_at, updated_at)
 		SELECT -1, 1, 1, 's', 'gone: ' || n, 'once', 'done', '2001-01-01', '2001-01-01' FROM generate_series(1, 2500) n`)
 
-	featureRun(t, featureBystander(t, pool, worker.Config{Retention: worker.Retention{Scoped: 24 * time.Hour}}))
+	harness.Run(t, maintenanceWorker(t, pool, worker.Config{Retention: worker.Retention{Scoped: 24 * time.Hour}}))
 	testdb.Await(t, pool, "SELECT count(*) = 0 FROM fencepost.side_effects WHERE key LIKE 'gone%'")
-	featureExpect(t, pool, "changed lately, job may be retried, lost result, own, unknown", pruneKeysLeft)
+	testdb.Want(t, pool, "changed lately, job may be retried, lost result, own, unknown", pruneKeysLeft)
 }
 
 func TestPruneTidiesTheOtherTables(t *testing.T) {
@@ -140,9 +149,9 @@ func TestPruneTidiesTheOtherTables(t *testing.T) {
 		VALUES ('old', now() - interval '2 hours', 'h', 1, '', '{}', '{}', 1, 0, 0), ('kept', now(), 'h', 1, '', '{}', '{}', 1, 0, 0);
 		INSERT INTO fencepost.activity VALUES (now() - interval '26 hours', 'old', 1, 1), (now() - interval '24 hours', 'kept', 1, 1);
 		INSERT INTO fencepost.pauses (queue, paused_until) VALUES ('old', now()), ('kept', 'infinity')`)
-	featureRun(t, featureBystander(t, pool, worker.Config{}))
+	harness.Run(t, maintenanceWorker(t, pool, worker.Config{}))
 	testdb.Await(t, pool, "SELECT count(*) < 2 FROM fencepost.buckets")
-	featureExpect(t, pool, "kept kept kept kept", `SELECT string_agg(name, ' ') FROM (
+	testdb.Want(t, pool, "kept kept kept kept", `SELECT string_agg(name, ' ') FROM (
 		SELECT name FROM fencepost.buckets UNION ALL SELECT id FROM fencepost.workers WHERE host = 'h'
 		UNION ALL SELECT queue FROM fencepost.activity UNION ALL SELECT queue FROM fencepost.pauses) s`)
 }
@@ -153,7 +162,7 @@ func TestPruneWorksThroughABacklogBehindKeptRows(t *testing.T) {
 	testdb.Exec(t, pool, `INSERT INTO fencepost.jobs (kind, state, finished_at, unique_key, unique_for)
 		SELECT 'k', 'completed', '2001-01-01', n::text, CASE WHEN n <= 4500 THEN interval '100 years' END FROM generate_series(1, 12000) n`)
 	// No second round begins in time, since nothing is due for a minute.
-	featureRun(t, featureBystander(t, pool, worker.Config{}))
+	harness.Run(t, maintenanceWorker(t, pool, worker.Config{}))
 	testdb.Await(t, pool, "SELECT count(*) = 4500 AND max(id) = 4500 FROM fencepost.jobs")
 }
 
@@ -162,7 +171,7 @@ func TestPruneComesBackToRowsThatItLeft(t *testing.T) {
 	pool := testdb.New(t)
 	pruneCall(t, pool, pruneJob(t, pool, "in doubt", "dead", 2), "", "send", "unknown", "")
 	pruneJob(t, pool, "behind it", "dead", 1)
-	featureRun(t, featureBystander(t, pool, worker.Config{PollInterval: 20 * time.Millisecond, Retention: worker.Retention{Dead: time.Millisecond}}))
+	harness.Run(t, maintenanceWorker(t, pool, worker.Config{PollInterval: 20 * time.Millisecond, Retention: worker.Retention{Dead: time.Millisecond}}))
 	testdb.Await(t, pool, "SELECT count(*) = 1 FROM fencepost.jobs")
 	testdb.Exec(t, pool, "UPDATE fencepost.side_effects SET state = 'not_applied'")
 	testdb.Await(t, pool, "SELECT NOT EXISTS (SELECT FROM fencepost.jobs) AND NOT EXISTS (SELECT FROM fencepost.side_effects)")
@@ -174,13 +183,13 @@ func TestPruneDoesNotReadKeptRowsEveryRound(t *testing.T) {
 	const kept = 20_000
 	testdb.Exec(t, pool, `INSERT INTO fencepost.jobs (kind, state, finished_at, unique_key, unique_for)
 		SELECT 'k', 'completed', '2001-01-01', n::text, interval '100 years' FROM generate_series(1, $1) n`, kept)
-	stop := featureRun(t, featureBystander(t, pool,
+	running := harness.Run(t, maintenanceWorker(t, pool,
 		worker.Config{PollInterval: 10 * time.Millisecond, Retention: worker.Retention{Completed: time.Nanosecond}}))
 	for range 10 {
 		id := pruneJob(t, pool, "fresh", "completed", 0)
 		testdb.Await(t, pool, "SELECT NOT EXISTS (SELECT FROM fencepost.jobs WHERE id = $1)", id)
 	}
-	stop() // a backend reports its counts as it ends
+	harness.Must(t, running.Stop()) // a backend reports its counts as it ends
 	const read = "SELECT idx_tup_read FROM pg_stat_user_indexes WHERE indexrelname = 'jobs_finished'"
 	testdb.Await(t, pool, "SELECT ("+read+") >= $1", kept+10)
 	if n := testdb.Value[int64](t, pool, read); n >= 2*kept {

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 )
@@ -20,9 +21,9 @@ var scheduleKind = worker.Kind[string]{Name: "report"}
 // scheduleOnce starts and stops a worker that has only this schedule.
 func scheduleOnce(t *testing.T, pool *pgxpool.Pool, when worker.Recurring, args string, opts ...worker.Option) {
 	t.Helper()
-	w := featureWorker(t, pool, worker.Config{})
+	w := harness.NewWorker(t, pool, worker.Config{})
 	worker.Schedule(w, scheduleKind, when, args, opts...)
-	featureDrain(t, w)
+	harness.Drain(t, w)
 }
 
 // scheduleDaily returns a daily spec whose latest tick was that long before the
@@ -56,12 +57,12 @@ func TestScheduleMistakesComeBackFromRun(t *testing.T) {
 		"Debounce do not apply":  {when: daily, opt: worker.Unique("k")},
 		"priority is 5000":       {when: daily, opt: worker.Priority(5000)},
 	} {
-		w := featureWorker(t, pool, worker.Config{})
+		w := harness.NewWorker(t, pool, worker.Config{})
 		worker.Schedule(w, scheduleKind, worker.Recurring{Spec: "@daily", Name: "sound"}, "")
 		worker.Schedule(w, scheduleKind, c.when, c.args, c.opt)
-		featureRefused(t, w.Drain(t.Context()), want)
+		harness.WantError(t, w.Drain(t.Context()), want)
 	}
-	featureExpect(t, pool, "0", "SELECT count(*) FROM fencepost.schedules")
+	testdb.Want(t, pool, "0", "SELECT count(*) FROM fencepost.schedules")
 }
 
 func TestScheduledJobCarriesItsTickAndOptions(t *testing.T) {
@@ -73,7 +74,7 @@ func TestScheduledJobCarriesItsTickAndOptions(t *testing.T) {
 			t.Parallel()
 			kind := worker.Kind[string]{Name: "report", Queue: "reports", Limits: limits}
 			// Nothing but the scheduler's own wake-up can tell this worker of a job.
-			w := featureWorker(t, testdb.New(t), worker.Config{PollOnly: true, PollInterval: time.Hour})
+			w := harness.NewWorker(t, testdb.New(t), worker.Config{PollOnly: true, PollInterval: time.Hour})
 			jobs := make(chan worker.Job[string], 100)
 			worker.Handle(w, kind, func(_ context.Context, job worker.Job[string]) error {
 				jobs <- job
@@ -81,7 +82,7 @@ func TestScheduledJobCarriesItsTickAndOptions(t *testing.T) {
 			})
 			worker.Schedule(w, kind, worker.Recurring{Spec: "@every 1s"}, "sales",
 				worker.Priority(7), worker.MaxAttempts(3), worker.Metadata(map[string]string{"team": "data"}))
-			featureRun(t, w)
+			harness.Run(t, w)
 			job := testdb.Receive(t, jobs)
 			if job.Args != "sales" || job.Priority != 7 || job.MaxAttempts != 3 || job.Queue != "reports" || job.Metadata["team"] != "data" ||
 				job.TickAt.IsZero() || job.TickAt.Nanosecond() != 0 || job.CreatedAt.Before(job.TickAt) {
@@ -98,21 +99,21 @@ func TestFiveSchedulersWithEagerPruningMakeOneJobPerTick(t *testing.T) {
 		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$
 			BEGIN INSERT INTO made VALUES (NEW.args, NEW.tick_at); RETURN NULL; END $$;
 		CREATE TRIGGER note AFTER INSERT ON fencepost.jobs FOR EACH ROW EXECUTE FUNCTION note()`)
-	var stops []func()
+	var workers []*harness.Running
 	for range 5 {
-		w := featureWorker(t, testdb.Connect(t, testdb.URLOf(pool), testdb.MaxConns(3)),
+		w := harness.NewWorker(t, testdb.Connect(t, testdb.URLOf(pool), testdb.MaxConns(3)),
 			worker.Config{PollInterval: 200 * time.Millisecond, Retention: worker.Retention{Completed: time.Nanosecond}})
-		worker.Handle(w, scheduleKind, featureNoop)
+		worker.Handle(w, scheduleKind, harness.Succeed)
 		for _, name := range []string{"a", "b", "c", "d"} {
 			worker.Schedule(w, scheduleKind, worker.Recurring{Name: name, Spec: "@every 1s", CatchUp: 100}, name)
 		}
-		stops = append(stops, featureRun(t, w))
+		workers = append(workers, harness.Run(t, w))
 	}
 	testdb.Await(t, pool, "SELECT count(*) >= 12 AND count(*) > (SELECT count(*) FROM fencepost.jobs) FROM made")
-	for _, stop := range stops {
-		stop()
+	for _, running := range workers {
+		harness.Must(t, running.Stop())
 	}
-	featureExpect(t, pool, "true", `SELECT bool_and(whole) FROM (SELECT count(*) = count(DISTINCT tick)
+	testdb.Want(t, pool, "true", `SELECT bool_and(whole) FROM (SELECT count(*) = count(DISTINCT tick)
 		AND count(*) = 1 + extract(epoch FROM max(tick) - min(tick)) AS whole FROM made GROUP BY name) s`)
 }
 
@@ -129,11 +130,11 @@ func TestScheduleAfterAllWorkersWereDown(t *testing.T) {
 			testdb.Exec(t, pool, "UPDATE fencepost.schedules SET next_at = next_at - interval '72 hours'")
 
 			logs := testdb.NewLogs(t)
-			w := featureWorker(t, pool, worker.Config{Logger: logs.Logger()})
+			w := harness.NewWorker(t, pool, worker.Config{Logger: logs.Logger()})
 			worker.Schedule(w, scheduleKind, when, "")
-			featureDrain(t, w)
-			featureExpect(t, pool, want, "SELECT array_agg(extract(day FROM $1 - tick_at) ORDER BY id) FROM fencepost.jobs", latest)
-			featureExpect(t, pool, "1 day", "SELECT next_at - $1::timestamptz FROM fencepost.schedules", latest)
+			harness.Drain(t, w)
+			testdb.Want(t, pool, want, "SELECT array_agg(extract(day FROM $1 - tick_at) ORDER BY id) FROM fencepost.jobs", latest)
+			testdb.Want(t, pool, "1 day", "SELECT next_at - $1::timestamptz FROM fencepost.schedules", latest)
 			if warned := len(logs.Find("ticks_skipped", "schedule", "report")) == 1; warned != (catchUp < 3) {
 				t.Errorf("warned of skipped ticks: %v", warned)
 			}
@@ -146,8 +147,8 @@ func TestScheduleTickOnTimeIsNotCountedAsCatchUp(t *testing.T) {
 	pool := testdb.New(t)
 	scheduleOnce(t, pool, worker.Recurring{Spec: "@every 50s", CatchUp: 2}, "")
 	testdb.Exec(t, pool, "DELETE FROM fencepost.jobs; UPDATE fencepost.schedules SET next_at = next_at - interval '5000 seconds', last_at = NULL")
-	featureDrain(t, featureBystander(t, pool, worker.Config{}))
-	featureExpect(t, pool, "3", "SELECT count(*) FROM fencepost.jobs GROUP BY created_at ORDER BY created_at LIMIT 1")
+	harness.Drain(t, maintenanceWorker(t, pool, worker.Config{}))
+	testdb.Want(t, pool, "3", "SELECT count(*) FROM fencepost.jobs GROUP BY created_at ORDER BY created_at LIMIT 1")
 }
 
 func TestChangingASchedule(t *testing.T) {
@@ -160,36 +161,36 @@ func TestChangingASchedule(t *testing.T) {
 	// Neither a restart nor new args move the next tick, here made unusual.
 	testdb.Exec(t, pool, "UPDATE fencepost.schedules SET next_at = '2999-01-01Z', updated_at = '2001-01-01Z'")
 	scheduleOnce(t, pool, worker.Recurring{Spec: "  " + spec, Zone: "utc", CatchUp: 5}, "old")
-	featureExpect(t, pool, "true", "SELECT next_at = '2999-01-01Z' AND updated_at = '2001-01-01Z' FROM fencepost.schedules")
+	testdb.Want(t, pool, "true", "SELECT next_at = '2999-01-01Z' AND updated_at = '2001-01-01Z' FROM fencepost.schedules")
 	scheduleOnce(t, pool, when, "new")
-	featureExpect(t, pool, "true", `SELECT next_at = '2999-01-01Z' AND updated_at > '2001-01-01Z' AND args = '"new"' FROM fencepost.schedules`)
+	testdb.Want(t, pool, "true", `SELECT next_at = '2999-01-01Z' AND updated_at > '2001-01-01Z' AND args = '"new"' FROM fencepost.schedules`)
 
 	// A tick that is overdue under both specs survives the change.
 	testdb.Exec(t, pool, "UPDATE fencepost.schedules SET next_at = $1", latest)
 	when.Spec = strings.TrimSuffix(spec, "*") + "0-6"
 	scheduleOnce(t, pool, when, "new")
-	featureExpect(t, pool, "1", "SELECT count(*) FROM fencepost.jobs WHERE tick_at = $1", latest)
+	testdb.Want(t, pool, "1", "SELECT count(*) FROM fencepost.jobs WHERE tick_at = $1", latest)
 
 	// A worker that read the row before that tick fired may store it as still to come.
 	testdb.Exec(t, pool, "UPDATE fencepost.schedules SET next_at = $1", latest)
 	scheduleOnce(t, pool, when, "new")
-	featureExpect(t, pool, "1", "SELECT count(*) FROM fencepost.jobs")
+	testdb.Want(t, pool, "1", "SELECT count(*) FROM fencepost.jobs")
 
 	spec, latest = scheduleDaily(t, pool, time.Hour)
 	scheduleOnce(t, pool, worker.Recurring{Spec: spec, CatchUp: 5}, "new")
-	featureExpect(t, pool, "1 day", "SELECT next_at - $1::timestamptz FROM fencepost.schedules", latest)
-	featureExpect(t, pool, "1", "SELECT count(*) FROM fencepost.jobs")
+	testdb.Want(t, pool, "1 day", "SELECT next_at - $1::timestamptz FROM fencepost.schedules", latest)
+	testdb.Want(t, pool, "1", "SELECT count(*) FROM fencepost.jobs")
 }
 
 func TestScheduleInARollingDeploy(t *testing.T) {
 	t.Parallel()
 	pool := testdb.New(t)
-	start := func(version string) (stop func()) {
-		w := featureWorker(t, pool, worker.Config{Lease: 3 * time.Second})
+	start := func(version string) *harness.Running {
+		w := harness.NewWorker(t, pool, worker.Config{Lease: 3 * time.Second})
 		worker.Schedule(w, scheduleKind, worker.Recurring{Spec: "@yearly"}, version)
-		stop = featureRun(t, w)
+		running := harness.Run(t, w)
 		testdb.Await(t, pool, "SELECT args #>> '{}' = $1 FROM fencepost.schedules", version)
-		return stop
+		return running
 	}
 	twoHeartbeats := func() {
 		for range 2 {
@@ -197,19 +198,19 @@ func TestScheduleInARollingDeploy(t *testing.T) {
 		}
 	}
 	start("v2")
-	stopStraggler := start("v1")
+	older := start("v1")
 	changed := testdb.Value[time.Time](t, pool, "SELECT updated_at FROM fencepost.schedules")
 	twoHeartbeats()
-	featureExpect(t, pool, `"v1"`, "SELECT args FROM fencepost.schedules WHERE updated_at = $1", changed)
-	stopStraggler()
+	testdb.Want(t, pool, `"v1"`, "SELECT args FROM fencepost.schedules WHERE updated_at = $1", changed)
+	harness.Must(t, older.Stop())
 	testdb.Await(t, pool, `SELECT args = '"v2"' FROM fencepost.schedules`)
 
 	testdb.Exec(t, pool, "DELETE FROM fencepost.schedules")
 	twoHeartbeats()
-	featureExpect(t, pool, "0", "SELECT count(*) FROM fencepost.schedules")
+	testdb.Want(t, pool, "0", "SELECT count(*) FROM fencepost.schedules")
 }
 
-// scheduleSteps counts the steps of upkeep.
+// scheduleSteps counts the steps of maintenance.
 type scheduleSteps struct{ atomic.Int64 }
 
 func (*scheduleSteps) TraceQueryStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceQueryStartData) context.Context {
@@ -236,21 +237,21 @@ func TestBrokenSchedulesNeitherBlockNorSpin(t *testing.T) {
 		SELECT name, '@every 1s', zone, 0, now() - interval '1 hour', name, 'default', 0, 1, '{}'
 		FROM (SELECT 'lost ' || n, 'Mars/Base' FROM generate_series(1, 120) n
 			UNION ALL VALUES ('refused', 'UTC'), ('locked', 'UTC')) s (name, zone)`)
-	tx := featureBegin(t, pool)
+	tx := testdb.Begin(t, pool)
 	testdb.Exec(t, tx, "SELECT FROM fencepost.schedules WHERE name = 'locked' FOR UPDATE")
 
 	logs := testdb.NewLogs(t)
-	w := featureWorker(t, pool, worker.Config{Logger: logs.Logger()})
+	w := harness.NewWorker(t, pool, worker.Config{Logger: logs.Logger()})
 	worker.Schedule(w, scheduleKind, worker.Recurring{Spec: "@every 1s"}, "")
 	began := time.Now()
-	featureRun(t, w)
+	harness.Run(t, w)
 	testdb.Await(t, pool, "SELECT count(*) >= 3 FROM fencepost.jobs WHERE kind = 'report'")
 	if n, most := steps.Load(), 5+5*int64(time.Since(began).Seconds()); n < 3 || n > most {
-		t.Errorf("upkeep took %d steps, want 3 to %d", n, most)
+		t.Errorf("maintenance took %d steps, want 3 to %d", n, most)
 	}
 	logs.Await(t, "schedule_failed", "schedule", "lost 120")
 	logs.Await(t, "schedule_failed", "schedule", "refused")
-	featureExpect(t, pool, "122", "SELECT count(*) FROM fencepost.schedules WHERE next_at < now() - interval '1 hour'")
+	testdb.Want(t, pool, "122", "SELECT count(*) FROM fencepost.schedules WHERE next_at < now() - interval '1 hour'")
 
 	_ = tx.Rollback(t.Context())
 	testdb.Await(t, pool, "SELECT count(*) > 0 FROM fencepost.jobs WHERE kind = 'locked'")

@@ -17,6 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/admin"
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 )
@@ -38,8 +39,8 @@ func TestUniqueWaitsForAnOpenTwin(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			pool := testdb.New(t)
-			a, b := featureBegin(t, pool), featureBegin(t, pool)
-			first := featureEnqueue(t, a, uniqueKind, 1, worker.Unique("k"))
+			a, b := testdb.Begin(t, pool), testdb.Begin(t, pool)
+			first := harness.Enqueue(t, a, uniqueKind, 1, worker.Unique("k"))
 			result := make(chan worker.Enqueued, 1)
 			go func() {
 				job, err := uniqueKind.Enqueue(t.Context(), b, 2, worker.Unique("k"))
@@ -49,14 +50,12 @@ func TestUniqueWaitsForAnOpenTwin(t *testing.T) {
 				result <- job
 			}()
 			testdb.Await(t, pool, "SELECT true FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
-			if err := end(a, t.Context()); err != nil {
-				t.Fatal(err)
-			}
+			harness.Must(t, end(a, t.Context()))
 			second := testdb.Receive(t, result)
 			if committed := name == "commit"; second.Duplicate != committed || (second.ID == first.ID) != committed {
 				t.Errorf("first = %+v, second = %+v", first, second)
 			}
-			featureExpect(t, pool, fmt.Sprint(second.ID), "SELECT id FROM fencepost.jobs")
+			testdb.Want(t, pool, fmt.Sprint(second.ID), "SELECT id FROM fencepost.jobs")
 		})
 	}
 }
@@ -87,12 +86,12 @@ func TestUniqueUnderFiftyRacingEnqueues(t *testing.T) {
 func TestUniqueUnderRepeatableRead(t *testing.T) {
 	t.Parallel()
 	pool := testdb.New(t)
-	seen := featureEnqueue(t, pool, uniqueKind, 1, worker.Unique("before"))
-	tx := featureBegin(t, pool)
+	seen := harness.Enqueue(t, pool, uniqueKind, 1, worker.Unique("before"))
+	tx := testdb.Begin(t, pool)
 	testdb.Exec(t, tx, "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
-	featureEnqueue(t, pool, uniqueKind, 1, worker.Unique("after"))
+	harness.Enqueue(t, pool, uniqueKind, 1, worker.Unique("after"))
 
-	if job := featureEnqueue(t, tx, uniqueKind, 2, worker.Unique("before")); job.ID != seen.ID || !job.Duplicate {
+	if job := harness.Enqueue(t, tx, uniqueKind, 2, worker.Unique("before")); job.ID != seen.ID || !job.Duplicate {
 		t.Errorf("a twin in the snapshot gave %+v", job)
 	}
 	_, err := uniqueKind.Enqueue(t.Context(), tx, 2, worker.Unique("after"))
@@ -140,7 +139,7 @@ func TestUniqueFollowsItsRules(t *testing.T) {
 			continue
 		}
 		held, debounce := mode%3 == 1, mode%3 == 2
-		got := featureEnqueue(t, pool, uniqueKind, step,
+		got := harness.Enqueue(t, pool, uniqueKind, step,
 			[]worker.Option{worker.Unique(key), worker.UniqueFor(key, time.Hour), worker.Debounce(key)}[mode%3])
 		i := slices.IndexFunc(jobs, func(m *uniqueModel) bool { return m.key == key && m.holdsKey() })
 		switch {
@@ -153,7 +152,7 @@ func TestUniqueFollowsItsRules(t *testing.T) {
 		}
 	}
 	for _, m := range jobs {
-		featureExpect(t, pool, fmt.Sprint(m.args), "SELECT args FROM fencepost.jobs WHERE id = $1", m.id)
+		testdb.Want(t, pool, fmt.Sprint(m.args), "SELECT args FROM fencepost.jobs WHERE id = $1", m.id)
 	}
 }
 
@@ -162,19 +161,19 @@ func TestDebounceMovesItsTwinInTime(t *testing.T) {
 	pool := testdb.New(t)
 	tenant := worker.Kind[string]{Name: "tenant", Limits: worker.Limits[string]{Key: func(s string) string { return s }, Ordered: true}}
 	ran := make(chan string, 3)
-	w := featureWorker(t, pool, worker.Config{})
+	w := harness.NewWorker(t, pool, worker.Config{})
 	worker.Handle(w, tenant, func(_ context.Context, job worker.Job[string]) error {
 		ran <- job.Args + job.Metadata["v"]
 		return nil
 	})
-	featureEnqueue(t, pool, tenant, "a", worker.Debounce("k"), worker.Delay(time.Hour), worker.Metadata(map[string]string{"v": "1"}))
-	featureEnqueue(t, pool, tenant, "a")
-	featureDrain(t, w)
-	featureExpect(t, pool, "2", "SELECT count(*) FROM fencepost.jobs WHERE state = 'queued'")
+	harness.Enqueue(t, pool, tenant, "a", worker.Debounce("k"), worker.Delay(time.Hour), worker.Metadata(map[string]string{"v": "1"}))
+	harness.Enqueue(t, pool, tenant, "a")
+	harness.Drain(t, w)
+	testdb.Want(t, pool, "2", "SELECT count(*) FROM fencepost.jobs WHERE state = 'queued'")
 
 	// The twin leaves its key, which frees the job that waited behind it.
-	featureEnqueue(t, pool, tenant, "b", worker.Debounce("k"), worker.Metadata(map[string]string{"v": "2"}))
-	featureRun(t, w)
+	harness.Enqueue(t, pool, tenant, "b", worker.Debounce("k"), worker.Metadata(map[string]string{"v": "2"}))
+	harness.Run(t, w)
 	got := []string{testdb.Receive(t, ran), testdb.Receive(t, ran)}
 	if slices.Sort(got); !slices.Equal(got, []string{"a", "b2"}) {
 		t.Errorf("ran %q", got)
@@ -214,7 +213,7 @@ func TestPruneReapRenewCancelAndBulkEnqueuesDoNotDeadlock(t *testing.T) {
 	pool, logs := testdb.New(t), testdb.NewLogs(t)
 	var ran atomic.Int32
 	for range 2 {
-		w := featureWorker(t, testdb.Connect(t, testdb.URLOf(pool), testdb.MaxConns(3)), worker.Config{
+		w := harness.NewWorker(t, testdb.Connect(t, testdb.URLOf(pool), testdb.MaxConns(3)), worker.Config{
 			Concurrency: 10, Lease: 300 * time.Millisecond, PollInterval: 20 * time.Millisecond, ShutdownGrace: time.Millisecond,
 			Logger: logs.Logger(), Retention: worker.Retention{Completed: 1, Cancelled: 1, Dead: 1},
 		})
@@ -227,7 +226,7 @@ func TestPruneReapRenewCancelAndBulkEnqueuesDoNotDeadlock(t *testing.T) {
 			}
 			return nil
 		})
-		featureRun(t, w)
+		harness.Run(t, w)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()

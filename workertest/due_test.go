@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 	"github.com/fencepost-go/fencepost/workertest"
@@ -17,7 +18,7 @@ func TestMakeDueRunsDelayedJobsAndOneTickOfEachSchedule(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			ctx, pool := t.Context(), testdb.New(t, testdb.MaxConns(3))
-			w, kind := newWorker(pool), worker.Kind[int]{Name: "report", Limits: limits}
+			w, kind := harness.NewWorker(t, pool, worker.Config{}), worker.Kind[int]{Name: "report", Limits: limits}
 			var years []int
 			worker.Handle(w, kind, func(_ context.Context, job worker.Job[int]) error {
 				years = append(years, job.TickAt.UTC().Year())
@@ -37,9 +38,7 @@ func TestMakeDueRunsDelayedJobsAndOneTickOfEachSchedule(t *testing.T) {
 			drain()
 			next := testdb.Value[time.Time](t, pool, "SELECT next_at FROM fencepost.schedules").UTC().Year()
 			for _, want := range [][]int{{time.Time{}.Year(), next}, {next + 1}} {
-				if err := workertest.MakeDue(ctx, pool); err != nil {
-					t.Fatal(err)
-				}
+				harness.Must(t, workertest.MakeDue(ctx, pool))
 				drain(want...)
 			}
 		})

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/retry"
 	"github.com/fencepost-go/fencepost/worker"
@@ -18,15 +19,6 @@ import (
 func TestMain(m *testing.M) { testdb.Main(m) }
 
 var errBoom = errors.New("boom")
-
-func wantError(t *testing.T, err error, texts ...string) {
-	t.Helper()
-	for _, text := range texts {
-		if err == nil || !strings.Contains(err.Error(), text) {
-			t.Errorf("got error %v, want one that says %q", err, text)
-		}
-	}
-}
 
 func TestRunReportsEachOutcomeAndRunsNoOtherJob(t *testing.T) {
 	t.Parallel()
@@ -38,9 +30,9 @@ func TestRunReportsEachOutcomeAndRunsNoOtherJob(t *testing.T) {
 		{"queued", "snoozed", worker.Snooze(time.Hour)}, {"cancelled", "cancelled", worker.Cancel(errBoom)},
 	}
 	ctx, pool := t.Context(), testdb.New(t, testdb.MaxConns(3))
-	w, kind := newWorker(pool), worker.Kind[int]{Name: "case"}
+	w, kind := harness.NewWorker(t, pool, worker.Config{}), worker.Kind[int]{Name: "case"}
 	worker.Handle(w, kind, func(_ context.Context, job worker.Job[int]) error { return cases[job.Args].err })
-	bystander := must(kind.Enqueue(ctx, pool, -1))
+	other := must(kind.Enqueue(ctx, pool, -1))
 	for i, c := range cases {
 		id := must(kind.Enqueue(ctx, pool, i, worker.Delay(time.Hour))).ID
 		got := must(workertest.Run(ctx, w, id))
@@ -49,10 +41,10 @@ func TestRunReportsEachOutcomeAndRunsNoOtherJob(t *testing.T) {
 			t.Errorf("got %+v and a %s job, want %+v", got, stored, c)
 		}
 	}
-	if n := testdb.Value[int](t, pool, "SELECT attempt FROM fencepost.jobs WHERE id = $1", bystander.ID); n != 0 {
+	if n := testdb.Value[int](t, pool, "SELECT attempt FROM fencepost.jobs WHERE id = $1", other.ID); n != 0 {
 		t.Errorf("another job ran %d times", n)
 	}
-	if got := must(workertest.Run(ctx, w, bystander.ID)); got.Reason != "panic" {
+	if got := must(workertest.Run(ctx, w, other.ID)); got.Reason != "panic" {
 		t.Errorf("got %+v, want a panic", got)
 	}
 }
@@ -60,26 +52,26 @@ func TestRunReportsEachOutcomeAndRunsNoOtherJob(t *testing.T) {
 func TestAJobThatCannotBeRunIsAnError(t *testing.T) {
 	t.Parallel()
 	ctx, pool := t.Context(), testdb.New(t)
-	w := newWorker(pool)
-	worker.Handle(w, Charge, func(context.Context, worker.Job[Invoice]) error { return nil })
+	w := harness.NewWorker(t, pool, worker.Config{})
+	worker.Handle(w, Charge, harness.Succeed)
 	done := must(Charge.Enqueue(ctx, pool, Invoice{})).ID
 	must(workertest.Run(ctx, w, done))
 	for _, id := range []int64{0, done, must(Receipt.Enqueue(ctx, pool, Invoice{})).ID} {
 		_, err := workertest.Run(ctx, w, id)
-		wantError(t, err, fmt.Sprintf("job %d is not a queued job", id), "charge")
+		harness.WantError(t, err, fmt.Sprintf("job %d is not a queued job", id), "charge")
 		_, err = workertest.RunToEnd(ctx, pool, w, id)
-		wantError(t, err, fmt.Sprintf("job %d is not a queued job", id))
+		harness.WantError(t, err, fmt.Sprintf("job %d is not a queued job", id))
 	}
 	_, err := workertest.Run(ctx, nil, 1)
-	wantError(t, err, "nil")
+	harness.WantError(t, err, "nil")
 	_, err = workertest.RunToEnd(ctx, nil, w, 1)
-	wantError(t, err, "nil")
+	harness.WantError(t, err, "nil")
 }
 
 func TestRunToEndDrivesRetriesSnoozesAndFollowers(t *testing.T) {
 	t.Parallel()
 	ctx, pool := t.Context(), testdb.New(t)
-	w := newWorker(pool)
+	w := harness.NewWorker(t, pool, worker.Config{})
 	parent := worker.Kind[int]{Name: "parent", Retry: retry.Constant(time.Hour)}
 	child := worker.Kind[int]{Name: "child", MaxAttempts: 2, Retry: retry.Constant(time.Hour)}
 	var ran []string
@@ -112,10 +104,10 @@ func TestRunToEndDrivesRetriesSnoozesAndFollowers(t *testing.T) {
 func TestRunToEndGivesUpOnAJobThatNeverEnds(t *testing.T) {
 	t.Parallel()
 	ctx, pool := t.Context(), testdb.New(t)
-	w := newWorker(pool)
+	w := harness.NewWorker(t, pool, worker.Config{})
 	worker.Handle(w, Charge, func(context.Context, worker.Job[Invoice]) error { return worker.Snooze(time.Hour) })
 	_, err := workertest.RunToEnd(ctx, pool, w, must(Charge.Enqueue(ctx, pool, Invoice{})).ID)
-	wantError(t, err, `job 1 ("charge") is queued after 100 rounds`)
+	harness.WantError(t, err, `job 1 ("charge") is queued after 100 rounds`)
 }
 
 func TestEnqueuedSeesATransactionsJobsInFull(t *testing.T) {
@@ -138,9 +130,9 @@ func TestEnqueuedSeesATransactionsJobsInFull(t *testing.T) {
 		t.Errorf("got %+v", j)
 	}
 	_, err := workertest.Enqueued(ctx, tx, worker.Kind[string]{Name: "charge"})
-	wantError(t, err, "does not fit")
+	harness.WantError(t, err, "does not fit")
 	_, err = workertest.Enqueued(ctx, tx, worker.Kind[Invoice]{})
-	wantError(t, err, "kind name")
+	harness.WantError(t, err, "kind name")
 }
 
 // spy keeps the failures of an assertion.

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/worker"
@@ -32,7 +33,7 @@ func newShop(t *testing.T) *shop {
 	t.Helper()
 	pool := testdb.New(t, testdb.MaxConns(3))
 	testdb.Exec(t, pool, "CREATE TABLE effects (invoice bigint, name text, provider_key text UNIQUE)")
-	return &shop{pool: pool, worker: newWorker(pool), kind: Charge}
+	return &shop{pool: pool, worker: harness.NewWorker(t, pool, worker.Config{}), kind: Charge}
 }
 
 func (s *shop) handle(fn func(context.Context, worker.Job[Invoice]) error) {
@@ -131,7 +132,7 @@ func TestSweepCatchesAWriteOutsideOnce(t *testing.T) {
 	})
 	trials, err := workertest.Sweep(t.Context(), s.scenario("booked"))
 	wantBroken(t, trials, "inside Once, before its commit")
-	wantError(t, err, `broken by a crash inside Once, before its commit (kind "charge", attempt 1, key "book"): effects: "booked booked"`)
+	harness.WantError(t, err, `broken by a crash inside Once, before its commit (kind "charge", attempt 1, key "book"): effects: "booked booked"`)
 }
 
 func TestSweepCatchesAKeyBuiltFromTheAttempt(t *testing.T) {
@@ -142,7 +143,7 @@ func TestSweepCatchesAKeyBuiltFromTheAttempt(t *testing.T) {
 	})
 	trials, err := workertest.Sweep(t.Context(), s.scenario("booked"))
 	wantBroken(t, trials, "after Once", afterHandler)
-	wantError(t, err, `takeover after Once (kind "charge", attempt 1, key "book-1")`)
+	harness.WantError(t, err, `takeover after Once (kind "charge", attempt 1, key "book-1")`)
 }
 
 func TestSweepCatchesACallThatIgnoresItsKey(t *testing.T) {
@@ -153,14 +154,14 @@ func TestSweepCatchesACallThatIgnoresItsKey(t *testing.T) {
 		return err
 	})
 	_, err := workertest.Sweep(t.Context(), s.scenario("paid"))
-	wantError(t, err, "takeover inside External, before the call", "crash inside External, after the call", `"paid paid"`)
+	harness.WantError(t, err, "takeover inside External, before the call", "crash inside External, after the call", `"paid paid"`)
 }
 
 // A check and then a write: no crash breaks that, but a woken attempt does.
 func TestAWokenAttemptGoesOnUnaware(t *testing.T) {
 	t.Parallel()
 	s, logs := newShop(t), testdb.NewLogs(t)
-	s.worker = must(worker.New(s.pool, worker.Config{Logger: logs.Logger(), PollInterval: 10 * time.Millisecond}))
+	s.worker = harness.NewWorker(t, s.pool, worker.Config{Logger: logs.Logger(), PollInterval: 10 * time.Millisecond})
 	const takeoverAfterOnce = 7 // the invoice of that trial
 	s.handle(func(ctx context.Context, job worker.Job[Invoice]) error {
 		if job.Args.ID == takeoverAfterOnce && job.Attempt == 2 {
@@ -186,10 +187,10 @@ func TestAFaultSpendsAnAttempt(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)
 	s.kind.MaxAttempts = 1
-	s.handle(func(context.Context, worker.Job[Invoice]) error { return nil })
+	s.handle(harness.Succeed)
 	trials, err := workertest.Sweep(t.Context(), s.scenario(""))
 	wantBroken(t, trials, afterHandler)
-	wantError(t, err, "a job is dead: lease_expired")
+	harness.WantError(t, err, "a job is dead: lease_expired")
 }
 
 func TestSweepCopesWithLedgerCallsOnSeveralGoroutines(t *testing.T) {
@@ -226,18 +227,18 @@ func TestSweepSaysWhyItCannotGoOn(t *testing.T) {
 		})
 		return err
 	}
-	wantError(t, sweep(func(c *workertest.Scenario) error {
+	harness.WantError(t, sweep(func(c *workertest.Scenario) error {
 		c.Check = func(context.Context, []workertest.Outcome) error { return nil }
 		return nil
 	}), "could not finish the run", "must start afresh")
-	wantError(t, sweep(func(*workertest.Scenario) error { return nil }), "without any fault: effects:")
-	wantError(t, sweep(func(*workertest.Scenario) error { return errBoom }), "set up: boom")
-	wantError(t, sweep(func(c *workertest.Scenario) error { c.Check = nil; return nil }), "no Check")
-	wantError(t, sweep(func(c *workertest.Scenario) error { c.Worker = nil; return nil }), "nil")
-	wantError(t, sweep(func(c *workertest.Scenario) error { c.JobID = 0; return nil }), "job 0 is not a queued job")
+	harness.WantError(t, sweep(func(*workertest.Scenario) error { return nil }), "without any fault: effects:")
+	harness.WantError(t, sweep(func(*workertest.Scenario) error { return errBoom }), "set up: boom")
+	harness.WantError(t, sweep(func(c *workertest.Scenario) error { c.Check = nil; return nil }), "no Check")
+	harness.WantError(t, sweep(func(c *workertest.Scenario) error { c.Worker = nil; return nil }), "nil")
+	harness.WantError(t, sweep(func(c *workertest.Scenario) error { c.JobID = 0; return nil }), "job 0 is not a queued job")
 	if opened.Load() != closed.Load() {
 		t.Errorf("%d set-ups and %d calls of Close", opened.Load(), closed.Load())
 	}
 	_, err := workertest.Sweep(t.Context(), nil)
-	wantError(t, err, "nil")
+	harness.WantError(t, err, "nil")
 }

@@ -3,17 +3,16 @@ package telemetry_test
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"strings"
 	"testing"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"go.opentelemetry.io/otel/attribute"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/telemetry"
 	"github.com/fencepost-go/fencepost/worker"
@@ -21,58 +20,40 @@ import (
 
 func TestMain(m *testing.M) { testdb.Main(m) }
 
-// rig is a database, and providers that keep what they are given.
-type rig struct {
-	t      *testing.T
-	pool   *pgxpool.Pool
+// telemetryEnv is a database, and providers that keep what they are given.
+type telemetryEnv struct {
+	*harness.Env
 	to     telemetry.Config
 	spans  *tracetest.SpanRecorder
 	reader *sdkmetric.ManualReader
 }
 
-func newRig(t *testing.T) *rig {
-	r := &rig{t: t, pool: testdb.New(t), spans: tracetest.NewSpanRecorder(), reader: sdkmetric.NewManualReader()}
-	r.to.TracerProvider = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(r.spans))
-	r.to.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(r.reader))
-	return r
+func newTelemetryEnv(t *testing.T) *telemetryEnv {
+	e := &telemetryEnv{Env: harness.New(t), spans: tracetest.NewSpanRecorder(), reader: sdkmetric.NewManualReader()}
+	e.to.TracerProvider = sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(e.spans))
+	e.to.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(e.reader))
+	return e
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
+func (e *telemetryEnv) kind(name string) worker.Kind[string] {
+	return worker.Kind[string]{Name: name, MaxAttempts: 1, Middleware: []worker.EnqueueMiddleware{telemetry.TraceEnqueue(e.to)}}
 }
 
-func (r *rig) kind(name string) worker.Kind[string] {
-	return worker.Kind[string]{Name: name, MaxAttempts: 1, Middleware: []worker.EnqueueMiddleware{telemetry.TraceEnqueue(r.to)}}
-}
-
-func (r *rig) enqueue(ctx context.Context, kind worker.Kind[string], args string, opts ...worker.Option) int64 {
-	r.t.Helper()
-	job, err := kind.Enqueue(ctx, r.pool, args, opts...)
-	must(r.t, err)
+func (e *telemetryEnv) enqueue(ctx context.Context, kind worker.Kind[string], args string, opts ...worker.Option) int64 {
+	e.T.Helper()
+	job, err := kind.Enqueue(ctx, e.DB, args, opts...)
+	harness.Must(e.T, err)
 	return job.ID
 }
 
-func (r *rig) worker(cfg worker.Config) *worker.Worker {
-	r.t.Helper()
-	cfg.Logger = slog.New(slog.DiscardHandler)
-	must(r.t, telemetry.Instrument(&cfg, r.to))
-	w, err := worker.New(r.pool, cfg)
-	must(r.t, err)
-	return w
+func (e *telemetryEnv) worker(cfg worker.Config) *worker.Worker {
+	e.T.Helper()
+	harness.Must(e.T, telemetry.Instrument(&cfg, e.to))
+	return harness.NewWorker(e.T, e.DB, cfg)
 }
 
-// start runs w until the test ends.
-func (r *rig) start(w *worker.Worker) {
-	done := make(chan error, 1)
-	go func() { done <- w.Run(r.t.Context()) }()
-	r.t.Cleanup(func() { must(r.t, testdb.Receive(r.t, done)) })
-}
-
-func (r *rig) named(name string) (spans []sdktrace.ReadOnlySpan) {
-	for _, span := range r.spans.Ended() {
+func (e *telemetryEnv) named(name string) (spans []sdktrace.ReadOnlySpan) {
+	for _, span := range e.spans.Ended() {
 		if span.Name() == name {
 			spans = append(spans, span)
 		}
@@ -89,10 +70,10 @@ func attr(span sdktrace.ReadOnlySpan, key attribute.Key) string {
 }
 
 // series returns every value as "name{label=value,...}". A histogram gives ":count" and ":sum".
-func (r *rig) series() map[string]float64 {
-	r.t.Helper()
+func (e *telemetryEnv) series() map[string]float64 {
+	e.T.Helper()
 	var collected metricdata.ResourceMetrics
-	must(r.t, r.reader.Collect(context.Background(), &collected))
+	harness.Must(e.T, e.reader.Collect(context.Background(), &collected))
 	values := map[string]float64{}
 	for _, scope := range collected.ScopeMetrics {
 		for _, m := range scope.Metrics {
@@ -123,19 +104,19 @@ func (r *rig) series() map[string]float64 {
 	return values
 }
 
-func (r *rig) expect(want map[string]float64) {
-	r.t.Helper()
-	got := r.series()
+func (e *telemetryEnv) wantSeries(want map[string]float64) {
+	e.T.Helper()
+	got := e.series()
 	for name, value := range want {
 		if v, ok := got[name]; !ok || v != value {
-			r.t.Errorf("%s = %v (present: %t), want %v; all: %v", name, v, ok, value, got)
+			e.T.Errorf("%s = %v (present: %t), want %v; all: %v", name, v, ok, value, got)
 		}
 	}
 }
 
 // total adds up the series whose names start with prefix, and counts them.
-func (r *rig) total(prefix string) (sum float64, series int) {
-	for name, value := range r.series() {
+func (e *telemetryEnv) total(prefix string) (sum float64, series int) {
+	for name, value := range e.series() {
 		if strings.HasPrefix(name, prefix) {
 			sum, series = sum+value, series+1
 		}
@@ -143,10 +124,10 @@ func (r *rig) total(prefix string) (sum float64, series int) {
 	return sum, series
 }
 
-func (r *rig) awaitSome(prefix string) {
-	r.t.Helper()
-	testdb.Eventually(r.t, prefix, func() bool {
-		sum, _ := r.total(prefix)
+func (e *telemetryEnv) awaitSome(prefix string) {
+	e.T.Helper()
+	testdb.Eventually(e.T, prefix, func() bool {
+		sum, _ := e.total(prefix)
 		return sum > 0
 	})
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 )
@@ -84,12 +84,10 @@ func decoded[T any](c cli, args ...string) T {
 	return v
 }
 
-// expect checks the one value that sql selects, as text.
+// expect checks the one value that sql selects, as text. NULL reads as empty.
 func (c cli) expect(want, sql string) {
 	c.t.Helper()
-	if got := testdb.Value[string](c.t, c.pool, "SELECT coalesce(("+sql+")::text, '')"); got != want {
-		c.t.Errorf("%s\n got: %.500s\nwant: %.500s", sql, got, want)
-	}
+	testdb.Want(c.t, c.pool, want, "SELECT coalesce(("+sql+")::text, '')")
 }
 
 func (c cli) file(content string) string {
@@ -101,18 +99,12 @@ func (c cli) file(content string) string {
 // drain runs the jobs of the kinds that register gives a worker.
 func (c cli) drain(register func(w *worker.Worker)) {
 	c.t.Helper()
-	w, err := worker.New(c.pool, worker.Config{Logger: slog.New(slog.DiscardHandler)})
-	must(c.t, err)
+	w := harness.NewWorker(c.t, c.pool, worker.Config{})
 	register(w)
-	must(c.t, w.Drain(c.t.Context()))
+	harness.Drain(c.t, w)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = harness.Must
 
 // mentions checks that text holds each of wants, whatever the spacing.
 func mentions(t *testing.T, text string, wants ...string) {
