@@ -12,6 +12,10 @@ jobs:
   checks:
     runs-on: ubuntu-latest
     timeout-minutes: 60
+    env:
+      # Ubuntu 24.04 lets a browser set up its sandbox only if it has an AppArmor profile. The
+      # runner's Chrome has one, and its Chromium does not.
+      CHROMIUM: google-chrome
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-go@v6
@@ -33,7 +37,7 @@ jobs:
         with:
           go-version: 1.26.x
       # Built once here, rather than by every test package at the same time.
-      - run: go build -o /dev/null ./internal/testkit/devdb/dockerpg
+      - run: go build -C tools -o /dev/null ./dockerpg
       - run: go test ./...
 
   guards:

@@ -1,3 +1,4 @@
+// These tests keep current.sql true. After changing a migration, run go generate ./db/schema.
 package schema_test
 
 import (
@@ -17,6 +18,8 @@ import (
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/migrations"
 )
+
+//go:generate go test -run TestCurrentSQLIsUpToDate -update
 
 var update = flag.Bool("update", false, "rewrite current.sql")
 

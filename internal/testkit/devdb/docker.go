@@ -16,22 +16,34 @@ import (
 	"time"
 )
 
-const (
-	dockerImage   = "postgres:18-alpine"
-	dockerProgram = "github.com/fencepost-go/fencepost/internal/testkit/devdb/dockerpg"
-)
+const dockerImage = "postgres:18-alpine"
 
 // startDocker builds dockerpg only now, so that those who never use Docker never compile its client.
 func startDocker(ctx context.Context, opts Options) (*Server, error) {
 	if env(envSource) == "" && !dockerInstalled() {
 		return nil, errors.New("not installed")
 	}
-	cmd := exec.Command("go", "run", dockerProgram)
-	// The caller's working directory need not be inside the module.
-	if _, file, _, ok := runtime.Caller(0); ok && exists(file) {
-		cmd.Dir = filepath.Dir(file)
+	tools, err := toolsModule()
+	if err != nil {
+		return nil, err
 	}
+	cmd := exec.Command("go", "run", "./dockerpg")
+	cmd.Dir = tools
 	return startContainer(ctx, opts, cmd)
+}
+
+// toolsModule finds the development module above this file or, after -trimpath, the working directory.
+func toolsModule() (string, error) {
+	_, file, _, _ := runtime.Caller(0)
+	workDir, _ := os.Getwd()
+	for _, dir := range []string{file, workDir} {
+		for ; filepath.IsAbs(dir) && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+			if tools := filepath.Join(dir, "tools"); exists(filepath.Join(tools, "dockerpg")) {
+				return tools, nil
+			}
+		}
+	}
+	return "", errors.New("this source needs tools/dockerpg, which is only in a clone of the repository")
 }
 
 func dockerInstalled() bool {

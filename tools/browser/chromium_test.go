@@ -1,11 +1,10 @@
-//go:build browser
-
-package dashboard_test
+package browser_test
 
 import (
 	"cmp"
 	"flag"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -19,7 +18,9 @@ import (
 	"github.com/go-rod/rod/lib/input"
 	"github.com/go-rod/rod/lib/launcher"
 	"github.com/go-rod/rod/lib/proto"
+	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/dashboard"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
@@ -51,10 +52,11 @@ func chromium(t *testing.T) *rod.Browser {
 	return browser
 }
 
-// A tab shows a site, mounted under /ops. The test fails if the browser reports
-// a script error, a policy violation or a file that did not load.
+// A tab shows a dashboard over a private database, mounted under /ops. The test fails if the
+// browser reports a script error, a policy violation or a file that did not load.
 type tab struct {
-	*site
+	t      *testing.T
+	pool   *pgxpool.Pool
 	page   *rod.Page
 	server *httptest.Server
 
@@ -62,11 +64,19 @@ type tab struct {
 	complaints []string
 }
 
-func openTab(t *testing.T, browser *rod.Browser, s *site) *tab {
+func openTab(t *testing.T, browser *rod.Browser) *tab {
 	t.Helper()
+	pool := testdb.New(t)
+	handler, err := dashboard.New(pool, dashboard.Config{
+		Authorize: dashboard.Loopback(),
+		Logger:    slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
 	mux := http.NewServeMux()
-	mux.Handle("/ops/", http.StripPrefix("/ops", s.handler))
-	b := &tab{site: s, server: httptest.NewServer(mux)}
+	mux.Handle("/ops/", http.StripPrefix("/ops", handler))
+	b := &tab{t: t, pool: pool, server: httptest.NewServer(mux)}
 	t.Cleanup(b.server.Close)
 	page := browser.MustPage()
 	b.page = page.Timeout(2 * time.Minute).WithPanic(func(err any) { t.Fatal(err) })
@@ -113,6 +123,19 @@ func (b *tab) must(err error) {
 	b.t.Helper()
 	if err != nil {
 		b.t.Fatal(err)
+	}
+}
+
+func (b *tab) exec(sql string, args ...any) {
+	b.t.Helper()
+	testdb.Exec(b.t, b.pool, sql, args...)
+}
+
+// holds fails the test unless the query selects true.
+func (b *tab) holds(boolSQL string) {
+	b.t.Helper()
+	if !testdb.Value[bool](b.t, b.pool, boolSQL) {
+		b.t.Errorf("not true: %s", boolSQL)
 	}
 }
 

@@ -1,6 +1,4 @@
-//go:build browser
-
-package dashboard_test
+package browser_test
 
 import (
 	"context"
@@ -13,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fencepost-go/fencepost/dashboard"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/retry"
@@ -89,7 +86,7 @@ func (b *tab) workMinutes(minutes int) {
 // The overview is checked against what real workers did.
 func TestOverviewOfRealWorkers(t *testing.T) {
 	t.Parallel()
-	b := openTab(t, chromium(t), newSite(t, dashboard.Config{}))
+	b := openTab(t, chromium(t))
 	if *picture == "" {
 		b.workMinutes(2)
 	} else {

@@ -1,6 +1,5 @@
-//go:build browser
-
-package dashboard_test
+// These tests drive the dashboard in Chromium.
+package browser_test
 
 import (
 	"fmt"
@@ -12,9 +11,11 @@ import (
 	"github.com/go-rod/rod/lib/input"
 	"github.com/go-rod/rod/lib/proto"
 
-	"github.com/fencepost-go/fencepost/dashboard"
+	"github.com/fencepost-go/fencepost/internal/testkit/sample"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
+
+func TestMain(m *testing.M) { testdb.Main(m) }
 
 // The cases share one browser and take turns, since only one tab has the focus.
 func TestBrowser(t *testing.T) {
@@ -29,7 +30,9 @@ func TestBrowser(t *testing.T) {
 		"layout":         layout,
 	} {
 		t.Run(name, func(t *testing.T) {
-			run(openTab(t, browser, newSite(t, dashboard.Config{Authorize: dashboard.Loopback()}).seed()))
+			b := openTab(t, browser)
+			sample.Seed(t, b.pool)
+			run(b)
 		})
 	}
 }
@@ -88,7 +91,7 @@ func liveUpdates(b *tab) {
 func hostileText(b *tab) {
 	const unharmed = `window.ran === undefined && document.scripts.length === 1 && document.images.length === 1`
 	b.visit("/")
-	paths := b.seedHostile()
+	paths := sample.SeedHostile(b.t, b.pool)
 	b.await(`document.dispatchEvent(new Event("visibilitychange")) && ` + saying("window.ran"))
 	b.sure(unharmed).resize(360, 740)
 	for _, path := range paths {
@@ -113,7 +116,11 @@ func layout(b *tab) {
 		width        int
 		scheme, page string
 	}{{320, "light", "rgb(246, 246, 243)"}, {1000, "dark", "rgb(17, 21, 20)"}}
-	for i, path := range []string{"/", "/jobs", "/dead", "/doubts", "/ledger", "/ledger/entry?" + doubtful, "/jobs/1", "/search?q=2", happened, actions[4]} {
+	const doubtful = "key=charge&scope=invoice%3A2"
+	for i, path := range []string{
+		"/", "/jobs", "/dead", "/doubts", "/ledger", "/ledger/entry?" + doubtful, "/jobs/1", "/search?q=2",
+		"/ledger/resolve?outcome=happened&" + doubtful, "/queues/pause?queue=billing",
+	} {
 		b.visit(path).sure(`document.querySelectorAll("h1").length === 1 && !document.querySelector("[style]")`)
 		for _, screen := range screens {
 			b.resize(screen.width, 700)
