@@ -6,13 +6,13 @@
 // A schedule is one of:
 //
 //   - Five cron fields: minute, hour, day of month, month and day of week, with
-//     lists, ranges, steps and three-letter names. Sunday is 0 or 7. When both
-//     day fields are restricted, by a step such as */2 too, a day that matches
-//     either one fires.
+//     lists, ranges, steps, and names in full or of three letters or more. Sunday
+//     is 0 or 7. When both day fields are restricted, by a step such as */2 too, a
+//     day that matches either one fires; see [Spec.Warning].
 //   - @hourly, @daily, @midnight, @weekly, @monthly, @yearly or @annually.
 //   - "@every" and a duration of a second or more, such as "@every 1h30m". It
 //     fires at the multiples of that duration since the Unix epoch, whatever the
-//     zone and whenever the schedule was made.
+//     zone and whenever the schedule was made. "1d" is 24 hours and "1w" is 168.
 //
 // # Clock changes
 //

@@ -3,8 +3,7 @@ package cron
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
+	"regexp"
 	"strings"
 	"time"
 	"unicode"
@@ -31,6 +30,9 @@ type Spec struct {
 
 // String returns the expression as it should be stored: in lower case, with
 // single spaces. Parsing it again gives the same schedule and the same string.
+//
+// Workers of every release fire every stored schedule, so it uses only what the
+// first release reads: three-letter names, "6-7" for "6-0", and "24h" for "1d".
 func (s Spec) String() string { return s.expr }
 
 // Zone returns the zone's name as it should be stored, "UTC" by default.
@@ -83,11 +85,23 @@ func parseExpr(expr string) (Spec, error) {
 	}
 }
 
+var daysOrWeeks = regexp.MustCompile(`[0-9.]+[dw]`)
+
+// inHours writes "1.5d" as 24 times "1.5h", which time.ParseDuration adds up
+// without the rounding of a product of floats, and checks for overflow.
+func inHours(term string) string {
+	number, hours := term[:len(term)-1], 24
+	if strings.HasSuffix(term, "w") {
+		hours *= 7
+	}
+	return strings.Repeat(number+"h", hours)
+}
+
 func parseInterval(text string) (Spec, error) {
-	every, err := time.ParseDuration(strings.ReplaceAll(text, " ", ""))
+	every, err := time.ParseDuration(daysOrWeeks.ReplaceAllStringFunc(strings.ReplaceAll(text, " ", ""), inHours))
 	switch {
 	case err != nil || splitsNumber(text):
-		return Spec{}, errors.New("@every needs a duration in hours, minutes or seconds, such as 90s, 1h30m or 48h")
+		return Spec{}, errors.New("@every needs a duration in weeks, days, hours, minutes or seconds, such as 90s, 1h30m, 2d or 1w")
 	case every < time.Second:
 		return Spec{}, fmt.Errorf("interval is %v, must be at least 1s", every)
 	case every%time.Millisecond != 0:
@@ -106,92 +120,6 @@ func splitsNumber(text string) bool {
 		}
 	}
 	return false
-}
-
-func parseFields(expr string) (Spec, error) {
-	layout := [...]struct {
-		name string
-		size int
-	}{{"minute", 60}, {"hour", 24}, {"day of month", 31}, {"month", 12}, {"day of week", 7}}
-
-	fields := strings.Fields(expr)
-	if len(fields) != len(layout) {
-		return Spec{}, fmt.Errorf("must have 5 fields (minute, hour, day of month, month, day of week), has %d", len(fields))
-	}
-	fields[4] = sundayAsZero(fields[4])
-	for i, field := range layout {
-		if err := checkField(i, fields[i], field.size); err != nil {
-			return Spec{}, fmt.Errorf("%s: %w", field.name, err)
-		}
-	}
-	c, err := parseCron(strings.Join(fields, " "))
-	if err != nil {
-		return Spec{}, err
-	}
-	if _, ok := c.next(0); !ok {
-		return Spec{}, errors.New("never fires: none of its months has that day")
-	}
-	return Spec{expr: expr, calendar: c}, nil
-}
-
-// checkField refuses what the cron parser would silently misread. It then parses
-// the field alone, because the parser's errors don't say which field is wrong.
-func checkField(position int, field string, size int) error {
-	for item := range strings.SplitSeq(field, ",") {
-		span, step, _ := strings.Cut(item, "/")
-		if item == "" {
-			return errors.New("a list has an empty item")
-		}
-		if len(span) > 1 && strings.ContainsAny(span, "*?") {
-			return fmt.Errorf("%q: a wildcard must stand alone or before a step", item)
-		}
-		if n, err := strconv.Atoi(step); err == nil && n > size {
-			return fmt.Errorf("step is %d, must be at most %d; use @every for a longer interval", n, size)
-		}
-	}
-	alone := []string{"*", "*", "*", "*", "*"}
-	alone[position] = field
-	_, err := parseCron(strings.Join(alone, " "))
-	return err
-}
-
-// sundayAsZero rewrites a day-of-week field for the cron parser, whose week runs
-// from 0 to 6: "7" becomes "0", and "5-7" and "fri-sun" end in "-6,0".
-func sundayAsZero(field string) string {
-	items := strings.Split(field, ",")
-	for i, item := range items {
-		span, step, stepped := strings.Cut(item, "/")
-		low, high, ranged := strings.Cut(span, "-")
-		suffix := item[len(span):]
-		if !stepped {
-			step = "1"
-		}
-		stride, err := strconv.Atoi(step)
-		if err != nil || stride < 1 {
-			continue // the parser reports it
-		}
-		first, last := weekday(low), weekday(high)
-		switch {
-		case first == 7 && (!ranged || last == 7):
-			items[i] = "0-0" + suffix
-		case first == 7:
-			items[i] = "0-" + high + suffix
-		case first >= 0 && last == 7, first > 0 && high == "sun":
-			items[i] = low + "-6" + suffix
-			if (7-first)%stride == 0 {
-				items[i] += ",0"
-			}
-		}
-	}
-	return strings.Join(items, ",")
-}
-
-// weekday returns a day's number from 0 to 7, or -1.
-func weekday(text string) int {
-	if n, err := strconv.Atoi(text); err == nil && n >= 0 && n <= 7 {
-		return n
-	}
-	return slices.Index([]string{"sun", "mon", "tue", "wed", "thu", "fri", "sat"}, text)
 }
 
 // parseCron takes only the sets of values from the cron package. Its own Next

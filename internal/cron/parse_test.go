@@ -31,6 +31,14 @@ var accepted = []struct{ expr, zone, wantExpr, wantZone string }{
 	{"@Every\t90M", "etc/gmt+5", "@every 1h30m0s", "Etc/GMT+5"},
 	{"@every 1 h 30 m", "est5edt", "@every 1h30m0s", "EST5EDT"},
 	{"@every 1500ms", "", "@every 1.5s", "UTC"},
+	{"0 0 * * 7-0,0-0,sat-sun", "", "0 0 * * 7-0,0-0,sat-sun", "UTC"},
+	// Workers of the first release fire stored schedules too, and know only the spellings on the right.
+	{"0 0 * * 6-0", "", "0 0 * * 6-7", "UTC"},
+	{"0 0 * * 1,Friday-0/2", "", "0 0 * * 1,fri-7/2", "UTC"},
+	{"0 0 * January,JULY-Sept Tues-Thursday, Saturday-Sunday", "", "0 0 * jan,jul-sep tue-thu,sat-sun", "UTC"},
+	{"@every 1d", "", "@every 24h0m0s", "UTC"},
+	{"@every 0.3D", "", "@every 7h12m0s", "UTC"},
+	{"@every 1w 2d 30m", "", "@every 216h30m0s", "UTC"},
 }
 
 var refused = []struct{ expr, zone, want string }{
@@ -44,7 +52,18 @@ var refused = []struct{ expr, zone, want string }{
 	{"60 * * * *", "", "minute: end of range (60) above maximum (59)"},
 	{"0 22-2 * * *", "", "hour: beginning of range (22) beyond end"},
 	{"0 0 0 * *", "", "day of month: beginning of range (0) below minimum"},
-	{"0 0 * smarch *", "", "month: failed to parse"},
+	{"0 0 * smarch *", "", `month: "smarch" is not`},
+	{"0 0 * monday *", "", `month: "monday" is not`},
+	{"0 0 * * wedding", "", `day of week: "wedding" is not`},
+	{"H * * * *", "", `minute: "h" is not`},
+	{"*/ * * * *", "", `minute: "*/" is not`},
+	{"0 0 L * *", "", "day of month: L (last) is not supported"},
+	{"0 0 1,L-2 * *", "", "L (last) is not supported"},
+	{"0 0 LW * *", "", "L (last) is not supported"},
+	{"0 0 ? * 5L", "", "day of week: L (last) is not supported"},
+	{"0 0 ? * FRIL", "", "L (last) is not supported"},
+	{"0 0 15W * *", "", "W (nearest weekday) is not supported"},
+	{"0 0 ? jul Wednesday#2", "", "# (nth weekday of the month) is not supported"},
 	{"0 0 * * 8", "", "day of week: end of range (8)"},
 	{"0 0 * * 5-7/0", "", "day of week:"},
 	{"0 0 * * 7-", "", "day of week:"},
@@ -56,7 +75,10 @@ var refused = []struct{ expr, zone, want string }{
 	{"\xff * * * *", "", "printable"},
 	{"@reboot", "", "unknown descriptor"},
 	{"@every", "", "needs a duration"},
-	{"@every 1d", "", "needs a duration"},
+	{"@every 1y", "", "needs a duration"},
+	{"@every 1 2d", "", "needs a duration"},
+	{"@every 999999d", "", "needs a duration"},
+	{"@every -1d", "", "must be at least 1s"},
 	{"@every 1 30m", "", "needs a duration"},
 	{"@every 999ms", "", "999ms, must be at least 1s"},
 	{"@every -5m", "", "must be at least 1s"},
@@ -96,11 +118,40 @@ func TestSundayIsZeroOrSeven(t *testing.T) {
 	for field, same := range map[string]string{
 		"7": "0", "07": "0", "7-7": "0", "7/2": "0", "3,7": "0,3", "7-2": "0,1,2", "*/7": "0",
 		"5-7": "0,5,6", "fri-sun": "0,5,6", "sat-7": "0,6", "0-7": "0-6", "1-7": "0-6",
-		"1-7/2": "0,1,3,5", "2-7/2": "2,4,6", "sun-sun": "0",
+		"1-7/2": "0,1,3,5", "2-7/2": "2,4,6", "sun-sun": "0", "6-0": "0,6", "1-0": "0-6", "5-0/2": "0,5", "4-0/2": "4,6",
 	} {
 		if mustParse(t, "0 0 * * "+field, "").calendar != mustParse(t, "0 0 * * "+same, "").calendar {
 			t.Errorf("day of week %q is not the same as %q", field, same)
 		}
+	}
+}
+
+func TestWarningSaysWhereClassicCronDiffers(t *testing.T) {
+	t.Parallel()
+	for expr, instead := range map[string]string{
+		"0 0 1-7 * */7": "0 0 1-7 * 0-6/7", "0 0 */2 * mon": "0 0 1-31/2 * mon", "0 0 */2 * */2": "0 0 1-31/2 * 0-6/2",
+		"0 0 1,* * mon": "0 0 * * mon", "0 0 13 * fri,*": "0 0 13 * *",
+		"0 0 1-7 * sun": "", "0 0 */2 * *": "", "0 0 ? * */2": "", "0 0 */1 * mon": "", "0 0 1,* * 0-6": "",
+		"*/5 */2 * */3 *": "", "@weekly": "", "@every 1d": "",
+	} {
+		spec := mustParse(t, expr, "")
+		warning := spec.Warning()
+		if instead == "" {
+			if warning != "" {
+				t.Errorf("%q has the warning %q", expr, warning)
+			}
+			continue
+		}
+		if !strings.Contains(warning, `write "`+instead+`"`) {
+			t.Errorf("%q has the warning %q, want it to suggest %q", expr, warning, instead)
+		}
+		if other := mustParse(t, instead, ""); other.calendar != spec.calendar || other.Warning() != "" {
+			t.Errorf("%q is no plain way to write %q", instead, expr)
+		}
+	}
+	monday := time.Date(2026, time.June, 1, 0, 0, 0, 0, time.UTC)
+	if next := mustParse(t, "0 0 1-7 * */7", "").Next(monday); !next.Equal(monday.AddDate(0, 0, 1)) {
+		t.Errorf("the next tick is %v; one matching day field must stay enough", next)
 	}
 }
 
