@@ -1,8 +1,11 @@
 // Package migrations holds Fencepost's schema as goose migrations.
 //
-// [Up] and the stock goose CLI share one history, apart from the application's:
+// [Up] and the stock goose CLI share one history, apart from the application's.
+// Give goose a directory that holds only these files, since it would run any
+// others again and record them as Fencepost's:
 //
-//	goose -dir migrations -table public.fencepost_migrations postgres "$DATABASE_URL" up
+//	fencepost migrate export db/fencepost
+//	goose -dir db/fencepost -table public.fencepost_migrations postgres "$DATABASE_URL" up
 package migrations
 
 import (
@@ -22,21 +25,15 @@ import (
 var FS embed.FS
 
 // Up brings the fencepost schema up to date, and does nothing if it is current
-// or newer. Any number of processes may call it at once.
+// or newer. Any number of processes may call it at once. If the schema was
+// dropped, Up creates it again, empty.
 //
 // It works on a connection of its own, made with the pool's settings, which
 // must not pass through a transaction-mode pooler. If a migration cannot get a
 // table lock within two seconds, as during pg_dump, Up returns an error rather
 // than make workers queue behind it; it is safe to call again.
 func Up(ctx context.Context, pool *pgxpool.Pool) error {
-	err := migrate.With(pool, FS, func(p *goose.Provider) error {
-		// Status creates the history table under the lock; Up would race for it.
-		if _, err := p.Status(ctx); err != nil {
-			return err
-		}
-		_, err := p.Up(ctx)
-		return err
-	})
+	err := migrate.With(pool, FS, func(p *goose.Provider) error { return migrate.Up(ctx, p) })
 	if err != nil {
 		return fmt.Errorf("fencepost: migrate up: %w", err)
 	}

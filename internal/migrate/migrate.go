@@ -45,6 +45,17 @@ func With(pool *pgxpool.Pool, files fs.FS, fn func(*goose.Provider) error) error
 	return errors.Join(err, db.Close())
 }
 
+// Up runs the migrations that the schema lacks.
+func Up(ctx context.Context, p *goose.Provider) error {
+	// Status creates and corrects the history under the lock, whereas goose's Up
+	// reads it first without the lock, and stops there if nothing seems pending.
+	if _, err := p.Status(ctx); err != nil {
+		return err
+	}
+	_, err := p.Up(ctx)
+	return err
+}
+
 func open(cfg *pgxpool.Config) *sql.DB {
 	var opts []stdlib.OptionOpenDB
 	if cfg.BeforeConnect != nil {
@@ -54,19 +65,4 @@ func open(cfg *pgxpool.Config) *sql.DB {
 		opts = append(opts, stdlib.OptionAfterConnect(cfg.AfterConnect))
 	}
 	return stdlib.OpenDB(*cfg.ConnConfig, opts...)
-}
-
-// locker takes turns on an advisory lock of Fencepost's own. goose's locker
-// polls once a second at best, which would slow every start of a fleet.
-type locker struct{}
-
-func (locker) SessionLock(ctx context.Context, conn *sql.Conn) error {
-	_, err := conn.ExecContext(ctx, `SET lock_timeout = '5min'; SET statement_timeout = 0;
-		SELECT pg_advisory_lock(hashtextextended('fencepost:migrations', 0)); SET lock_timeout = '2s'`)
-	return err
-}
-
-func (locker) SessionUnlock(ctx context.Context, conn *sql.Conn) error {
-	_, err := conn.ExecContext(ctx, `SELECT pg_advisory_unlock(hashtextextended('fencepost:migrations', 0))`)
-	return err
 }

@@ -32,8 +32,7 @@ func Code(err error) string {
 }
 
 // MigrateHint ends every error about a missing or outdated schema.
-const MigrateHint = `call migrations.Up, or run "fencepost migrate up" or ` +
-	`"goose -dir migrations -table public.fencepost_migrations postgres $DATABASE_URL up"`
+const MigrateHint = `call migrations.Up, or run "fencepost migrate up"`
 
 // SchemaMissing reports whether err says that part of the schema does not exist.
 func SchemaMissing(err error) bool {

@@ -1,0 +1,41 @@
+package migrate
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+// trimHistory deletes the record of migrations that the schema does not have.
+// The history lives outside the schema, so it survives DROP SCHEMA and a restore
+// of an older schema, and goose would then skip those migrations.
+func trimHistory(ctx context.Context, conn *sql.Conn) error {
+	var hasHistory, hasSchema bool
+	err := conn.QueryRowContext(ctx, `SELECT to_regclass('`+Table+`') IS NOT NULL, to_regnamespace('fencepost') IS NOT NULL`).Scan(&hasHistory, &hasSchema)
+	if err != nil || !hasHistory {
+		return err
+	}
+	var recorded, version int64
+	if err := conn.QueryRowContext(ctx, `SELECT coalesce(max(version_id), 0) FROM `+Table).Scan(&recorded); err != nil || recorded == 0 {
+		return err
+	}
+	if hasSchema {
+		err := conn.QueryRowContext(ctx, `SELECT version FROM fencepost.schema_version`).Scan(&version)
+		if errors.Is(err, sql.ErrNoRows) || store.SchemaMissing(err) {
+			return fmt.Errorf("the fencepost schema exists and %s records version %d, but fencepost.schema_version is missing or empty; "+
+				"restore that table, or drop the schema with its jobs and ledger and migrate again", Table, recorded)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	// A role that only checks a current schema needs no right to delete.
+	if recorded <= version {
+		return nil
+	}
+	_, err = conn.ExecContext(ctx, `DELETE FROM `+Table+` WHERE version_id > $1`, version)
+	return err
+}
