@@ -13,11 +13,10 @@ import (
 )
 
 const (
-	// maxQueues is how many queues get series of their own. Kinds need no limit,
-	// since a worker reports only those that its code handles; a queue's name is data.
+	// maxQueues is how many queues get series of their own. A queue's name is data.
 	maxQueues = 100
-	// otherQueues stands for the rest.
-	otherQueues = "(other)"
+	// other stands for the queues, or the kinds, that get none.
+	other = "(other)"
 )
 
 // The labels of metrics.
@@ -36,11 +35,14 @@ type meters struct {
 	attempts, ledgerCalls, renewals               metric.Int64Counter
 	leasesLost, takeovers, evictions, staleWrites metric.Int64Counter
 
+	// timeSeries serves both histograms, which have the same labels.
+	timeSeries, attemptSeries, ledgerSeries *seriesLimit
+
 	mu     sync.Mutex
 	queues map[string]bool
 }
 
-func newMeters(meter metric.Meter) (*meters, error) {
+func newMeters(meter metric.Meter, maxSeries int) (*meters, error) {
 	var errs []error
 	counter := func(name, unit, description string) metric.Int64Counter {
 		c, err := meter.Int64Counter(name, metric.WithUnit(unit), metric.WithDescription(description))
@@ -64,6 +66,10 @@ func newMeters(meter metric.Meter) (*meters, error) {
 		evictions:   counter("fencepost.evictions", "{transaction}", "Stale transactions ended."),
 		staleWrites: counter("fencepost.stale_writes.blocked", "{write}", "Writes refused because the attempt no longer owned its job."),
 		queues:      map[string]bool{},
+
+		timeSeries:    newSeriesLimit("fencepost.attempt.duration", maxSeries),
+		attemptSeries: newSeriesLimit("fencepost.attempts", maxSeries),
+		ledgerSeries:  newSeriesLimit("fencepost.ledger.calls", maxSeries),
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
@@ -90,11 +96,13 @@ func (m *meters) startAtZero(ctx context.Context) {
 func (m *meters) event(ctx context.Context, e worker.Event) {
 	switch e.Name {
 	case worker.EventAttemptEnded:
-		kind, queue := labelKind.String(e.Kind), labelQueue.String(m.queue(e.Queue))
-		labels := metric.WithAttributeSet(attribute.NewSet(kind, queue))
+		queue := m.queue(e.Queue)
+		s := m.timeSeries.fit(series{kind: e.Kind, queue: queue})
+		labels := metric.WithAttributeSet(attribute.NewSet(labelKind.String(s.kind), labelQueue.String(s.queue)))
 		m.wait.Record(ctx, e.Wait.Seconds(), labels)
 		m.duration.Record(ctx, e.Duration.Seconds(), labels)
-		m.attempts.Add(ctx, 1, metric.WithAttributes(kind, labelOutcome.String(e.Reason), queue))
+		s = m.attemptSeries.fit(series{kind: e.Kind, queue: queue, outcome: e.Reason})
+		m.attempts.Add(ctx, 1, metric.WithAttributes(labelKind.String(s.kind), labelOutcome.String(s.outcome), labelQueue.String(s.queue)))
 	case worker.EventLeaseRenewed:
 		m.renewals.Add(ctx, 1)
 	case worker.EventLeaseLost:
@@ -113,6 +121,7 @@ func (m *meters) ledgerCall(ctx context.Context, method, outcome string) {
 	if c := claim.From(ctx); c != nil {
 		kind = c.Kind
 	}
+	kind = m.ledgerSeries.fit(series{kind: kind, method: method, outcome: outcome}).kind
 	m.ledgerCalls.Add(ctx, 1, metric.WithAttributes(labelKind.String(kind), labelMethod.String(method), labelOutcome.String(outcome)))
 }
 
@@ -122,7 +131,7 @@ func (m *meters) queue(name string) string {
 	defer m.mu.Unlock()
 	if !m.queues[name] {
 		if len(m.queues) >= maxQueues {
-			return otherQueues
+			return other
 		}
 		m.queues[name] = true
 	}

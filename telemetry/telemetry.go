@@ -7,6 +7,7 @@
 package telemetry
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -33,6 +34,12 @@ type Config struct {
 	// by default because the application writes them, and they may name people or
 	// hold secrets. They never become labels of metrics.
 	RecordText bool
+	// MaxSeries is the number of series that each of a worker's metrics stays below,
+	// at least 100. The default is 2,000, past which the OpenTelemetry SDK drops
+	// every label. Near the limit, a new series gets the queue "(other)" and then the
+	// kind "(other)", but keeps its outcome, and otel.Handle is told once. Workers
+	// that share a MeterProvider share its limit, so divide it between them.
+	MaxSeries int
 }
 
 // Instrument sets cfg up to trace every attempt and ledger call and to report the
@@ -45,7 +52,11 @@ func Instrument(cfg *worker.Config, to Config) error {
 	if _, again := cfg.Observer.(*observer); again {
 		return errors.New("fencepost: telemetry.Instrument: the worker config is instrumented already")
 	}
-	meters, err := newMeters(to.meter())
+	maxSeries := cmp.Or(to.MaxSeries, defaultMaxSeries)
+	if maxSeries < minMaxSeries {
+		return fmt.Errorf("fencepost: telemetry.Instrument: MaxSeries is %d; it must be at least %d", maxSeries, minMaxSeries)
+	}
+	meters, err := newMeters(to.meter(), maxSeries)
 	if err != nil {
 		return fmt.Errorf("fencepost: telemetry.Instrument: %w", err)
 	}

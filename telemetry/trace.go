@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"strconv"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -34,6 +35,23 @@ const (
 	spanReason     = attribute.Key("fencepost.reason")
 )
 
+// The attributes of spans that OpenTelemetry's semantic conventions define.
+const (
+	messagingSystem      = attribute.Key("messaging.system")
+	messagingOperation   = attribute.Key("messaging.operation.name")
+	messagingType        = attribute.Key("messaging.operation.type")
+	messagingDestination = attribute.Key("messaging.destination.name")
+	messagingID          = attribute.Key("messaging.message.id")
+	errorType            = attribute.Key("error.type")
+)
+
+// messaging describes an operation by Fencepost's name for it and the conventions' type.
+func messaging(name, operationType string) trace.SpanStartOption {
+	return trace.WithAttributes(messagingSystem.String("fencepost"), messagingOperation.String(name), messagingType.String(operationType))
+}
+
+func messageID(job int64) attribute.KeyValue { return messagingID.String(strconv.FormatInt(job, 10)) }
+
 type tracer struct {
 	trace.Tracer
 	propagator propagation.TextMapPropagator
@@ -56,7 +74,7 @@ func (t *tracer) enqueue(next worker.EnqueueFunc) worker.EnqueueFunc {
 		if len(jobs) == 0 {
 			return next(ctx, jobs)
 		}
-		ctx, span := t.Start(ctx, "enqueue "+jobs[0].Kind, trace.WithSpanKind(trace.SpanKindProducer),
+		ctx, span := t.Start(ctx, "enqueue "+jobs[0].Kind, trace.WithSpanKind(trace.SpanKindProducer), messaging("enqueue", "send"),
 			trace.WithAttributes(spanKind.String(jobs[0].Kind), spanJobs.Int(len(jobs))))
 		// In a closure, End cannot see a panic, whose value it would record.
 		defer func() { span.End() }()
@@ -75,7 +93,7 @@ func (t *tracer) enqueue(next worker.EnqueueFunc) worker.EnqueueFunc {
 		}
 		span.SetAttributes(spanDuplicates.Int(duplicates))
 		if len(results) == 1 {
-			span.SetAttributes(spanJobID.Int64(results[0].ID))
+			span.SetAttributes(spanJobID.Int64(results[0].ID), messageID(results[0].ID))
 		}
 		return results, nil
 	}
@@ -111,7 +129,8 @@ func (t *tracer) attempt(next worker.HandlerFunc) worker.HandlerFunc {
 		// A span around Run would otherwise adopt every job that has no trace of its own.
 		ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{})
 		ctx = t.propagator.Extract(ctx, propagation.MapCarrier(job.Metadata))
-		ctx, span := t.Start(ctx, "attempt "+job.Kind, trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(
+		ctx, span := t.Start(ctx, "attempt "+job.Kind, trace.WithSpanKind(trace.SpanKindConsumer), messaging("attempt", "process"), trace.WithAttributes(
+			messagingDestination.String(job.Queue), messageID(job.ID),
 			spanKind.String(job.Kind), spanQueue.String(job.Queue), spanJobID.Int64(job.ID),
 			spanAttempt.Int(job.Attempt), spanToken.Int64(job.FencingToken)))
 
@@ -174,6 +193,6 @@ func (t *tracer) fail(span trace.Span, outcome string, err error) {
 	if t.recordText && err != nil {
 		description = input.ErrorMessage(err)
 	}
-	span.SetAttributes(spanOutcome.String(outcome))
+	span.SetAttributes(spanOutcome.String(outcome), errorType.String(outcome))
 	span.SetStatus(codes.Error, description)
 }

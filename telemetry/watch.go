@@ -122,9 +122,9 @@ func fold(queues []admin.Queue) []admin.Queue {
 	if len(queues) <= maxQueues {
 		return queues
 	}
-	kept, rest := make([]admin.Queue, 0, maxQueues+1), admin.Queue{Name: otherQueues}
+	kept, rest := make([]admin.Queue, 0, maxQueues+1), admin.Queue{Name: other}
 	for _, q := range queues {
-		if len(kept) < maxQueues && q.Name != otherQueues {
+		if len(kept) < maxQueues && q.Name != other {
 			kept = append(kept, q)
 			continue
 		}
