@@ -5,7 +5,8 @@ package main
 import (
 	"context"
 	"errors"
-	"net/textproto"
+	"slices"
+	"time"
 
 	"github.com/wneessen/go-mail"
 
@@ -21,17 +22,31 @@ type Email struct {
 	Body    string `json:"body"`
 }
 
-var (
-	// Receipt is mail that had better arrive twice than not at all.
-	Receipt = worker.Kind[Email]{Name: "receipt"}
-	// Reminder is mail that must not arrive twice.
-	Reminder = worker.Kind[Email]{Name: "reminder"}
+const (
+	// replyTimeout replaces go-mail's 15 seconds. RFC 5321 gives a server ten minutes
+	// to answer the final dot, and a sender that gives up sooner sends a second copy.
+	replyTimeout = 11 * time.Minute
+	// jobTimeout leaves time to connect as well.
+	jobTimeout = 15 * time.Minute
 )
 
-// Mailer sends mail from an address at Domain.
+var (
+	// Receipt is mail that had better arrive twice than not at all.
+	Receipt = worker.Kind[Email]{Name: "receipt", Timeout: jobTimeout}
+	// Reminder is mail that must not arrive twice.
+	Reminder = worker.Kind[Email]{Name: "reminder", Timeout: jobTimeout}
+)
+
+// Mailer sends mail from one address.
 type Mailer struct {
-	Client       *mail.Client
-	From, Domain string
+	client       *mail.Client
+	from, domain string
+}
+
+// NewMailer returns a Mailer that sends through host, with Message-IDs at domain.
+func NewMailer(host, from, domain string, opts ...mail.Option) (Mailer, error) {
+	client, err := mail.NewClient(host, append([]mail.Option{mail.WithTimeout(replyTimeout)}, opts...)...)
+	return Mailer{client: client, from: from, domain: domain}, err
 }
 
 // Receipt sends again when it cannot tell whether the server took the message.
@@ -59,26 +74,25 @@ func (m Mailer) deliver(ctx context.Context, email Email, opts ...ledger.Externa
 
 func (m Mailer) compose(email Email, key string) (*mail.Msg, error) {
 	msg := mail.NewMsg()
-	msg.SetMessageIDWithValue(key + "@" + m.Domain)
+	msg.SetMessageIDWithValue(key + "@" + m.domain)
 	msg.Subject(email.Subject)
 	msg.SetBodyString(mail.TypeTextPlain, email.Body)
-	return msg, errors.Join(msg.From(m.From), msg.To(email.To))
+	return msg, errors.Join(msg.From(m.from), msg.To(email.To))
 }
 
 // send tells the three outcomes apart: accepted, certainly not accepted, and
-// unknown. Once connected, it is bounded by the client's timeout and not by ctx.
+// unknown. While go-mail greets the server and logs in, only replyTimeout bounds it.
 func (m Mailer) send(ctx context.Context, msg *mail.Msg) error {
-	conn, err := m.Client.DialToSMTPClientWithContext(ctx)
-	if reply, ok := errors.AsType[*textproto.Error](err); ok {
-		return refused(err, reply.Code)
-	}
+	conn, err := m.client.DialToSMTPClientWithContext(ctx)
 	if err != nil {
 		return ledger.NotApplied(err)
 	}
 	// After a failure, QUIT could end a half-written message with its final dot.
 	defer func() { _ = conn.Close() }()
+	// go-mail takes no context here, and conn.Close would wait for the reply.
+	defer context.AfterFunc(ctx, func() { _ = conn.Text.Close() })()
 
-	err = m.Client.SendWithSMTPClient(conn, msg)
+	err = m.client.SendWithSMTPClient(conn, msg)
 	if msg.IsDelivered() {
 		_ = conn.Quit() // the server has said 250, and no later error takes that back
 		return nil
@@ -87,13 +101,22 @@ func (m Mailer) send(ctx context.Context, msg *mail.Msg) error {
 	if !ok || failure.Reason == mail.ErrSMTPDataClose && failure.ErrorCode() == 0 {
 		return err // no reply to the final dot, so the call is in doubt
 	}
-	return refused(err, failure.ErrorCode())
-}
-
-// refused marks a failure before the final dot, or the server's own refusal of it.
-func refused(err error, code int) error {
-	if code >= 500 {
+	if noSuchRecipient(failure) {
 		err = retry.Permanent(err)
 	}
 	return ledger.NotApplied(err)
+}
+
+// noSuchRecipient picks out the only refusal that is not worth retrying. Any other
+// 5xx may be about the sender, such as a changed password (535), a quota or a relay
+// rule. It would meet every message, and giving up would kill the whole backlog.
+func noSuchRecipient(failure *mail.SendError) bool {
+	if failure.Reason != mail.ErrSMTPRcptTo {
+		return false
+	}
+	if status := failure.EnhancedStatusCode(); status != "" {
+		// RFC 3463: a bad mailbox, domain or syntax, or a mailbox that has moved.
+		return slices.Contains([]string{"5.1.1", "5.1.2", "5.1.3", "5.1.6"}, status)
+	}
+	return failure.ErrorCode() == 550
 }

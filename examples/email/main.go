@@ -4,8 +4,8 @@
 // the call's idempotency key. The server cuts the connection after the final dot,
 // so the sender cannot know whether the message was stored. By default the job
 // sends again, and two copies arrive. With ledger.AtMostOnce it waits until an
-// operator has looked at the server and answered. A refusal leaves no doubt: a
-// 4xx is retried under either policy, and a 5xx is permanent.
+// operator has looked at the server and answered. A refusal leaves no doubt, and
+// is retried under either policy unless it says that the recipient does not exist.
 //
 // The file to copy is handler.go. No mail leaves this machine.
 //
@@ -130,7 +130,8 @@ func play(ctx context.Context, pool *pgxpool.Pool, out io.Writer, scenes []scene
 
 func newWorker(pool *pgxpool.Pool, port int) (*worker.Worker, error) {
 	// Without TLS only because the server is on loopback.
-	client, err := mail.NewClient("127.0.0.1", mail.WithPort(port), mail.WithTLSPolicy(mail.NoTLS), mail.WithHELO("localhost"))
+	mailer, err := NewMailer("127.0.0.1", "billing@"+domain, domain,
+		mail.WithPort(port), mail.WithTLSPolicy(mail.NoTLS), mail.WithHELO("localhost"))
 	if err != nil {
 		return nil, err
 	}
@@ -141,7 +142,6 @@ func newWorker(pool *pgxpool.Pool, port int) (*worker.Worker, error) {
 	// Retries are due at once, so that Drain includes them.
 	receipt, reminder := Receipt, Reminder
 	receipt.Retry, reminder.Retry = retry.Constant(0), retry.Constant(0)
-	mailer := Mailer{Client: client, From: "billing@" + domain, Domain: domain}
 	worker.Handle(w, receipt, mailer.Receipt)
 	worker.Handle(w, reminder, mailer.Reminder)
 	return w, nil

@@ -97,7 +97,7 @@ func (s *session) Rcpt(to string, _ *smtp.RcptOptions) error {
 	case busy:
 		return &smtp.SMTPError{Code: 451, Message: "Try again later"}
 	case unknown:
-		return &smtp.SMTPError{Code: 550, Message: "No such mailbox"}
+		return &smtp.SMTPError{Code: 550, EnhancedCode: smtp.EnhancedCode{5, 1, 1}, Message: "No such mailbox"}
 	}
 	return nil
 }
