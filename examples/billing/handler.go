@@ -32,6 +32,9 @@ type Invoice struct {
 type Payment struct {
 	ID       string `json:"id"`
 	Declined string `json:"declined,omitempty"`
+	// KeySpent means that the provider has stored a refusal under the idempotency
+	// key. Nothing was charged, and nothing will be under that key.
+	KeySpent bool `json:"key_spent,omitempty"`
 }
 
 var (
@@ -49,15 +52,24 @@ const resendWindow = 23 * time.Hour
 type Biller struct{ Stripe *stripe.Client }
 
 // Charge takes the money and books it. The scope makes both keys hold for the
-// invoice, whichever job uses them. To try a declined invoice on another card,
+// invoice, whichever job uses them. To try a declined or refused invoice on another card,
 // give the new payment its own keys, such as "charge-2" and "book-2".
 func (b Biller) Charge(ctx context.Context, job worker.Job[Invoice]) error {
 	inv := job.Args
 	scope := ledger.Scope("invoice:" + inv.ID)
 
-	payment, err := ledger.External(ctx, "charge", func(ctx context.Context, call ledger.Call) (Payment, error) {
-		return b.pay(ctx, call, inv)
-	}, scope, ledger.Fingerprint(inv), ledger.ResendWithin(resendWindow))
+	charge := func(key string) (Payment, error) {
+		return ledger.External(ctx, key, func(ctx context.Context, call ledger.Call) (Payment, error) {
+			return b.pay(ctx, call, inv)
+		}, scope, ledger.Fingerprint(inv), ledger.ResendWithin(resendWindow))
+	}
+	payment, err := charge("charge")
+	// Stripe replays a 400 even after its cause is fixed, so a retry of the dead job
+	// needs a new idempotency key. Each ledger key has its own, and the ledger
+	// remembers which are spent, so every job for the invoice arrives at the same one.
+	for n := 1; err == nil && payment.KeySpent; n++ {
+		payment, err = charge(fmt.Sprintf("charge/retry-%d", n))
+	}
 	if err != nil {
 		return err
 	}
@@ -139,6 +151,7 @@ func settled(intent *stripe.PaymentIntent) (Payment, error) {
 // refused reads an error reply.
 func refused(call ledger.Call, reply *stripe.Error) (Payment, error) {
 	status, header := reply.HTTPStatusCode, reply.LastResponse.Header
+	replayed := header.Get("Idempotent-Replayed") == "true"
 	// The text of reply itself is all of its JSON, client secret included.
 	err := fmt.Errorf("stripe answered %d %s: %s", status, cmp.Or(string(reply.Code), string(reply.Type)), reply.Msg)
 
@@ -149,11 +162,13 @@ func refused(call ledger.Call, reply *stripe.Error) (Payment, error) {
 			payment.ID = reply.PaymentIntent.ID
 		}
 		return payment, nil
-	case status >= 500 && call.InDoubt && header.Get("Idempotent-Replayed") == "true",
+	case status >= 500 && call.InDoubt && replayed,
 		status == http.StatusBadRequest && reply.Type == stripe.ErrorTypeIdempotency:
 		// This key will get no other answer, and Stripe may yet complete a charge
 		// that failed with a 500. Only an operator or a webhook can settle it.
 		return Payment{}, fmt.Errorf("%w: %w", ledger.ErrInDoubt, err)
+	case status < 500 && replayed:
+		return Payment{KeySpent: true}, nil
 	case (status == http.StatusBadRequest || status == http.StatusNotFound) && reply.Code != stripe.ErrorCodeRateLimit:
 		return Payment{}, retry.Permanent(ledger.NotApplied(err))
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/admin"
 	"github.com/fencepost-go/fencepost/examples/billing/standin"
 	"github.com/fencepost-go/fencepost/examples/internal/fleet"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
@@ -67,7 +68,7 @@ func (s shop) attempt(want string) {
 		s.Fatal(err)
 	}
 	if got := testdb.Value[string](s, s.pool, `SELECT j.state || ', call ' || e.state FROM fencepost.jobs j, fencepost.side_effects e
-		WHERE j.kind = 'charge' AND e.key = 'charge' ORDER BY j.id DESC LIMIT 1`); got != want {
+		WHERE j.kind = 'charge' AND e.key LIKE 'charge%' ORDER BY j.id DESC, e.key DESC LIMIT 1`); got != want {
 		s.Fatalf("the job is %s; want %s", got, want)
 	}
 }
@@ -168,6 +169,31 @@ func TestAnInvalidRequestIsPermanentAndNotInDoubt(t *testing.T) {
 	inv := sampleInvoice(1)
 	inv.PaymentMethod = "pm_missing"
 	newShop(t, inv, always(standin.None)).attempt("dead, call not_applied")
+}
+
+func TestAStored400CanBeRetriedOnceItsCauseIsFixed(t *testing.T) {
+	t.Parallel()
+	// Each retry first meets the replay of the last refusal. The fifth request charges.
+	faults := map[int]standin.Fault{1: standin.Refuse, 3: standin.Refuse, 5: standin.FailAfterCharge}
+	s := newShop(t, sampleInvoice(1), func(request int) standin.Fault { return faults[request] })
+	job := testdb.Value[int64](t, s.pool, "SELECT id FROM fencepost.jobs")
+	for range 2 {
+		s.attempt("dead, call not_applied")
+		if err := admin.Retry(t.Context(), s.pool, job, ""); err != nil {
+			t.Fatal(err)
+		}
+	}
+	s.attempt("queued, call unknown")
+	s.attempt("completed, call done")
+	s.balances(1)
+
+	// The ledger remembers which keys are spent after the provider has forgotten them.
+	s.provider.Advance(25 * time.Hour)
+	if _, err := Charge.Enqueue(t.Context(), s.pool, sampleInvoice(1)); err != nil {
+		t.Fatal(err)
+	}
+	s.attempt("completed, call done")
+	s.balances(1)
 }
 
 func TestASecondJobForAnInvoiceChargesNothing(t *testing.T) {

@@ -68,6 +68,10 @@ func parseIntent(form url.Values) (Intent, *reply) {
 func (s *Server) execute(intent Intent, fault Fault) reply {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if fault == Refuse {
+		s.stats.Struck[fault]++
+		return invalid("", "The account cannot take payments at present.")
+	}
 	intent.ID, intent.Status = fmt.Sprintf("pi_%06d", len(s.intents)+1), "succeeded"
 	if intent.PaymentMethod == DeclinedCard {
 		intent.Status = "requires_payment_method"

@@ -5,7 +5,7 @@
 // https://docs.stripe.com/error-low-level):
 //
 //   - Once a request has begun to execute, its status and body are stored under
-//     its key and replayed, even if it was declined or failed with a 500.
+//     its key and replayed, even if it was declined or failed with a 400 or a 500.
 //   - The same key with other parameters is a 400.
 //   - A key whose first request is still executing is a 409.
 //   - A 409, a 429 and a request that fails validation are not stored.
@@ -32,11 +32,12 @@ const (
 // Fault is something that goes wrong with a request to create a PaymentIntent.
 type Fault string
 
-// The faults. The two 500s strike only a request that executes, not a replay.
+// The faults. The 400 and the two 500s strike only a request that executes, not a replay.
 const (
 	None             Fault = ""
 	RateLimit        Fault = "429 with Retry-After"
 	DropReply        Fault = "reply dropped"
+	Refuse           Fault = "400 after validation"
 	FailAfterCharge  Fault = "500 after charging"
 	FailBeforeCharge Fault = "500 without charging"
 )
