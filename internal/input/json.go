@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"reflect"
 	"strconv"
-	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -119,27 +118,23 @@ func Args(data []byte) error {
 func scanString(data []byte) (int, error) {
 	i := 1
 	for i < len(data) && data[i] != '"' {
-		r, escaped := unicodeEscape(data[i:])
-		switch {
-		case !escaped && data[i] == '\\':
-			i += 2
-		case !escaped:
+		if data[i] != '\\' {
 			i++
+			continue
+		}
+		r, n := escapedRune(data[i:])
+		switch {
 		case r == 0:
 			return 0, errors.New("a string holds a NUL, which PostgreSQL cannot store; use []byte for binary data")
-		case utf16.IsSurrogate(r):
-			if low, _ := unicodeEscape(data[i+6:]); utf16.DecodeRune(r, low) == utf8.RuneError {
-				return 0, errors.New("a string holds half of a UTF-16 surrogate pair")
-			}
-			i += 12
-		default:
-			i += 6
+		case r < 0 && n > 2:
+			return 0, errors.New("a string holds half of a UTF-16 surrogate pair")
 		}
+		i += n
 	}
 	return i + 1, nil
 }
 
-func unicodeEscape(data []byte) (rune, bool) {
+func unicodeEscape[T string | []byte](data T) (rune, bool) {
 	if len(data) < 6 || data[0] != '\\' || data[1] != 'u' {
 		return 0, false
 	}
