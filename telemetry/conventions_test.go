@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"go.opentelemetry.io/otel/attribute"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/telemetry"
 	"github.com/fencepost-go/fencepost/worker"
@@ -17,19 +18,19 @@ import (
 
 func TestSpansFollowTheMessagingConventions(t *testing.T) {
 	t.Parallel()
-	r := newRig(t)
-	good, bad := r.kind("good"), r.kind("bad")
-	id := r.enqueue(t.Context(), good, "", worker.InQueue("mail"))
-	other := r.enqueue(t.Context(), bad, "")
-	if _, err := r.kind("refused").Enqueue(t.Context(), r.pool, "\x00"); err == nil {
+	e := newTelemetryEnv(t)
+	good, bad := e.kind("good"), e.kind("bad")
+	id := e.enqueue(t.Context(), good, "", worker.InQueue("mail"))
+	other := e.enqueue(t.Context(), bad, "")
+	if _, err := e.kind("refused").Enqueue(t.Context(), e.DB, "\x00"); err == nil {
 		t.Fatal("a NUL was enqueued")
 	}
-	w := r.worker(worker.Config{})
-	worker.Handle(w, good, succeed)
+	w := e.worker(worker.Config{})
+	worker.Handle(w, good, harness.Succeed[string])
 	worker.Handle(w, bad, func(ctx context.Context, _ worker.Job[string]) error {
 		return ledger.Once(ctx, "debit", func(context.Context, pgx.Tx) error { return errors.New("no") })
 	})
-	must(t, w.Drain(t.Context()))
+	harness.Drain(t, w)
 
 	for name, want := range map[string]string{
 		"enqueue good":    fmt.Sprintf("fencepost enqueue send - %d -", id),
@@ -39,7 +40,7 @@ func TestSpansFollowTheMessagingConventions(t *testing.T) {
 		"ledger once":     "- - - - - error",
 	} {
 		var got []string
-		for _, span := range r.named(name) {
+		for _, span := range e.named(name) {
 			for _, key := range []attribute.Key{
 				"messaging.system", "messaging.operation.name", "messaging.operation.type",
 				"messaging.destination.name", "messaging.message.id", "error.type",
@@ -66,10 +67,10 @@ func TestSeriesStayBelowTheSDKsLimitAndKeepTheirOutcome(t *testing.T) {
 		{kinds: 2500, queues: 1, below: 2000},
 		{kinds: 40, queues: 60, maxSeries: 300, below: 300},
 	} {
-		r := newRig(t)
-		r.to.MaxSeries = c.maxSeries
+		e := newTelemetryEnv(t)
+		e.to.MaxSeries = c.maxSeries
 		var cfg worker.Config
-		must(t, telemetry.Instrument(&cfg, r.to))
+		harness.Must(t, telemetry.Instrument(&cfg, e.to))
 		for kind := range c.kinds {
 			for queue := range c.queues {
 				for _, outcome := range outcomes {
@@ -80,12 +81,12 @@ func TestSeriesStayBelowTheSDKsLimitAndKeepTheirOutcome(t *testing.T) {
 			}
 		}
 		for _, prefix := range []string{"fencepost.attempts{kind=", "fencepost.attempt.wait:count{kind=", "fencepost.attempt.duration:count{kind="} {
-			if sum, n := r.total(prefix); n >= c.below || int(sum) != c.kinds*c.queues*len(outcomes) {
+			if sum, n := e.total(prefix); n >= c.below || int(sum) != c.kinds*c.queues*len(outcomes) {
 				t.Errorf("%+v: %s has %d series that add up to %v", c, prefix, n, sum)
 			}
 		}
 		panics, folded := 0, false
-		for name, value := range r.series() {
+		for name, value := range e.series() {
 			if strings.Contains(name, "outcome=panic") {
 				panics += int(value)
 			}
@@ -94,7 +95,7 @@ func TestSeriesStayBelowTheSDKsLimitAndKeepTheirOutcome(t *testing.T) {
 		if panics != c.kinds*c.queues || folded == c.exact {
 			t.Errorf("%+v: %d panics were counted, and folded is %t", c, panics, folded)
 		}
-		if sum, _ := r.total(fmt.Sprintf("fencepost.attempts{kind=k%d,outcome=panic", c.kinds-1)); c.perKind && int(sum) != c.queues {
+		if sum, _ := e.total(fmt.Sprintf("fencepost.attempts{kind=k%d,outcome=panic", c.kinds-1)); c.perKind && int(sum) != c.queues {
 			t.Errorf("%+v: the last kind has %v panics", c, sum)
 		}
 	}
