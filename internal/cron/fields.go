@@ -109,14 +109,14 @@ func checkField(position int, field string, size int) error {
 // checkWords names what in a list's item is no number, name or wildcard.
 func checkWords(position int, item string) error {
 	if position == dayOfMonth || position == dayOfWeek {
-		const instead = "is not supported; schedule every day that could be the one, and check the date in the handler"
+		const unsupported = "%s is not supported; schedule every day that could be the one, and check the date in the handler"
 		switch {
 		case lastDay.MatchString(item):
-			return errors.New("L (last) " + instead)
+			return fmt.Errorf(unsupported, "L (last)")
 		case nearestWeekday.MatchString(item):
-			return errors.New("W (nearest weekday) " + instead)
+			return fmt.Errorf(unsupported, "W (nearest weekday)")
 		case strings.Contains(item, "#"):
-			return errors.New("# (nth weekday of the month) " + instead)
+			return fmt.Errorf(unsupported, "# (nth weekday of the month)")
 		}
 	}
 	span, step, stepped := strings.Cut(item, "/")
