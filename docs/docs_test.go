@@ -6,13 +6,16 @@ import (
 	"os"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
 
 var (
 	goBlock  = regexp.MustCompile("(?ms)^ *```go\n(.*?)^ *```")
-	link     = regexp.MustCompile(`\]\(([^)#:]+)(#[^)]*)?\)`)
+	link     = regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]*))?\)`)
+	heading  = regexp.MustCompile(`(?m)^#+ (.*)$`)
+	notInID  = regexp.MustCompile(`[^\w -]`)
 	testName = regexp.MustCompile("`(Test[A-Z]\\w+)`")
 )
 
@@ -83,11 +86,25 @@ func TestGoBlocksAreExcerptsOfCompiledCode(t *testing.T) {
 	}
 }
 
-func TestLinksLeadToFiles(t *testing.T) {
-	for page, text := range files(t, ".md") {
-		for _, target := range link.FindAllStringSubmatch(goBlock.ReplaceAllString(text, ""), -1) {
-			if _, err := os.Stat(path.Join("..", path.Dir(page), target[1])); err != nil {
-				t.Errorf("%s links to %s: %v", page, target[1], err)
+// hasAnchor reports whether GitHub gives one of the page's headings this id.
+func hasAnchor(page, id string) bool {
+	return slices.ContainsFunc(heading.FindAllStringSubmatch(page, -1), func(h []string) bool {
+		return strings.ReplaceAll(notInID.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-") == id
+	})
+}
+
+func TestLinksLeadToFilesAndHeadings(t *testing.T) {
+	pages := files(t, ".md")
+	for page, text := range pages {
+		for _, match := range link.FindAllStringSubmatch(goBlock.ReplaceAllString(text, ""), -1) {
+			target, anchor := page, match[2]
+			if match[1] != "" {
+				target = path.Join(path.Dir(page), match[1])
+			}
+			if _, err := os.Stat(path.Join("..", target)); err != nil {
+				t.Errorf("%s links to %s: %v", page, target, err)
+			} else if anchor != "" && !hasAnchor(pages[target], anchor) {
+				t.Errorf("%s links to %s#%s, which is no heading", page, target, anchor)
 			}
 		}
 	}

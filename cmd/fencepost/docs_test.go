@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -25,11 +26,13 @@ func readDoc(t *testing.T, name string) string {
 
 func TestTheDocsCommandsExist(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"cli.md", "runbook.md"} {
+	pages, err := filepath.Glob("../../docs/*.md")
+	must(t, err)
+	commands := 0
+	for _, page := range pages {
+		name := filepath.Base(page)
 		found := documentedCommand.FindAllStringSubmatch(readDoc(t, name), -1)
-		if len(found) < 15 {
-			t.Errorf("%s shows only %d commands", name, len(found))
-		}
+		commands += len(found)
 		for _, match := range found {
 			cmd, args, err := new(app).root().Find(word.FindAllString(match[1], -1))
 			if err == nil {
@@ -43,12 +46,15 @@ func TestTheDocsCommandsExist(t *testing.T) {
 			}
 		}
 	}
+	if commands < 30 {
+		t.Errorf("the manual shows only %d commands", commands)
+	}
 }
 
-func TestEveryAlertInTheRunbookHasACommand(t *testing.T) {
+func TestEveryAlertHasACommand(t *testing.T) {
 	t.Parallel()
 	alerts := 0
-	for section := range strings.SplitSeq(readDoc(t, "runbook.md"), "\n## ") {
+	for section := range strings.SplitSeq(readDoc(t, "operations.md"), "\n### ") {
 		if title, _, _ := strings.Cut(section, "\n"); strings.Contains(section, "```promql") {
 			if alerts++; !documentedCommand.MatchString(section) {
 				t.Errorf("%q has no command", title)
@@ -56,21 +62,21 @@ func TestEveryAlertInTheRunbookHasACommand(t *testing.T) {
 		}
 	}
 	if alerts == 0 {
-		t.Error("the runbook has no alerts")
+		t.Error("operations.md has no alerts")
 	}
 }
 
 func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
 	t.Parallel()
-	page := readDoc(t, "cli.md")
+	page := readDoc(t, "reference.md")
 	var check func(*cobra.Command)
 	check = func(cmd *cobra.Command) {
 		if !strings.Contains(page, cmd.CommandPath()) {
-			t.Errorf("cli.md leaves out %q", cmd.CommandPath())
+			t.Errorf("reference.md leaves out %q", cmd.CommandPath())
 		}
 		cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
 			if !strings.Contains(page, "--"+flag.Name) {
-				t.Errorf("cli.md leaves out --%s of %q", flag.Name, cmd.CommandPath())
+				t.Errorf("reference.md leaves out --%s of %q", flag.Name, cmd.CommandPath())
 			}
 		})
 		if cmd.Name() != "completion" {
