@@ -13,19 +13,13 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
 	"github.com/fencepost-go/fencepost/workertest"
 )
 
 func TestMain(m *testing.M) { testdb.Main(m) }
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // setUp returns a database with the recipes' tables and 2,500 empty accounts, and a worker on it.
 func setUp(t *testing.T) (*pgxpool.Pool, *worker.Worker) {
@@ -36,9 +30,7 @@ func setUp(t *testing.T) (*pgxpool.Pool, *worker.Worker) {
 		CREATE TABLE invoices (id text, reminder_job bigint, paid boolean);
 		CREATE TABLE accounts (id bigint PRIMARY KEY, cents bigint DEFAULT 0);
 		INSERT INTO accounts SELECT generate_series(1, 2500)`)
-	w, err := worker.New(pool, worker.Config{Logger: slog.New(slog.DiscardHandler)})
-	check(t, err)
-	return pool, w
+	return pool, harness.NewWorker(t, pool, worker.Config{Logger: slog.New(slog.DiscardHandler)})
 }
 
 // holds returns an error unless the query selects true.
@@ -58,7 +50,7 @@ func sweep(t *testing.T, pool *pgxpool.Pool, w *worker.Worker, start func() (wor
 		return workertest.Scenario{Pool: pool, Worker: w, JobID: job.ID,
 			Check: func(ctx context.Context, _ []workertest.Outcome) error { return invariant(ctx) }}, nil
 	})
-	check(t, err)
+	harness.Must(t, err)
 	if len(trials) == 0 {
 		t.Error("the sweep tried no fault")
 	}
@@ -99,7 +91,7 @@ func TestRecipeChargesRecordsAndEnqueuesOnce(t *testing.T) {
 	sweep(t, pool, w, func() (worker.Enqueued, func(context.Context) error) {
 		invoices++
 		job, err := Charge.Enqueue(t.Context(), pool, Invoice{ID: fmt.Sprint(invoices), Cents: 1999})
-		check(t, err)
+		harness.Must(t, err)
 		return job, func(ctx context.Context) error {
 			return holds(ctx, pool, `SELECT $1::int = $2::int AND (SELECT count(*) FROM payments) = $1
 				AND (SELECT count(*) FROM fencepost.jobs WHERE kind = 'receipt') = $1`, invoices, len(p.keys))
@@ -115,12 +107,12 @@ func TestRecipeAppliesARedeliveredEventOnce(t *testing.T) {
 	worker.Handle(w, ApplyDeposit, applyDeposit)
 	event := Deposit{EventID: "evt_1", Account: 7, Cents: 100}
 	for range 2 {
-		check(t, acceptDeposit(t.Context(), pool, event))
-		check(t, acceptDeposit(t.Context(), pool, event))
-		check(t, w.Drain(t.Context()))
+		harness.Must(t, acceptDeposit(t.Context(), pool, event))
+		harness.Must(t, acceptDeposit(t.Context(), pool, event))
+		harness.Must(t, w.Drain(t.Context()))
 	}
-	check(t, holds(t.Context(), pool, "SELECT count(*) = 2 FROM fencepost.jobs WHERE state = 'completed'"))
-	check(t, holds(t.Context(), pool, "SELECT cents = 100 FROM accounts WHERE id = 7"))
+	harness.Must(t, holds(t.Context(), pool, "SELECT count(*) = 2 FROM fencepost.jobs WHERE state = 'completed'"))
+	harness.Must(t, holds(t.Context(), pool, "SELECT cents = 100 FROM accounts WHERE id = 7"))
 }
 
 func TestRecipeObeysRetryAfterAndKeepsItsKey(t *testing.T) {
@@ -137,13 +129,13 @@ func TestRecipeObeysRetryAfterAndKeepsItsKey(t *testing.T) {
 	defer receiver.Close()
 	worker.Handle(w, Notify, (&App{client: receiver.Client(), webhookURL: receiver.URL}).notify)
 	job, err := Notify.Enqueue(t.Context(), pool, "paid")
-	check(t, err)
+	harness.Must(t, err)
 
 	_, err = workertest.Run(t.Context(), w, job.ID)
-	check(t, err)
-	check(t, holds(t.Context(), pool, "SELECT state = 'queued' AND run_at > now() + '1 hour' FROM fencepost.jobs"))
+	harness.Must(t, err)
+	harness.Must(t, holds(t.Context(), pool, "SELECT state = 'queued' AND run_at > now() + '1 hour' FROM fencepost.jobs"))
 	outcome, err := workertest.Run(t.Context(), w, job.ID)
-	check(t, err)
+	harness.Must(t, err)
 	first, second := testdb.Receive(t, keys), testdb.Receive(t, keys)
 	if outcome.State != "completed" || first == "" || first != second {
 		t.Errorf("the job is %s after requests with the keys %q and %q", outcome.State, first, second)
@@ -155,19 +147,19 @@ func TestRecipeStartsOneExportAndWaitsUpToADay(t *testing.T) {
 	p := &provider{keys: map[string]bool{}}
 	worker.Handle(w, Export, (&App{provider: p}).export)
 	job, err := Export.Enqueue(t.Context(), pool, struct{}{}, worker.MaxAttempts(1))
-	check(t, err)
+	harness.Must(t, err)
 	outcomes, err := workertest.RunToEnd(t.Context(), pool, w, job.ID)
-	check(t, err)
+	harness.Must(t, err)
 	if outcomes[0].State != "completed" || p.requests != 1 || p.inquiries != 3 {
 		t.Errorf("the job is %s after %d starts and %d inquiries", outcomes[0].State, p.requests, p.inquiries)
 	}
 
 	p.inquiries = 0
 	job, err = Export.Enqueue(t.Context(), pool, struct{}{})
-	check(t, err)
+	harness.Must(t, err)
 	testdb.Exec(t, pool, "UPDATE fencepost.jobs SET created_at = now() - interval '25 hours'")
 	outcome, err := workertest.Run(t.Context(), w, job.ID)
-	check(t, err)
+	harness.Must(t, err)
 	if outcome.State != "dead" {
 		t.Errorf("after 25 hours the job is %s, want dead", outcome.State)
 	}
@@ -176,11 +168,11 @@ func TestRecipeStartsOneExportAndWaitsUpToADay(t *testing.T) {
 func TestRecipeEnqueuesAStatementForEachAccount(t *testing.T) {
 	pool, w := setUp(t)
 	registerStatements(w)
-	check(t, w.Drain(t.Context()))
-	check(t, workertest.MakeDue(t.Context(), pool))
-	check(t, w.Drain(t.Context()))
+	harness.Must(t, w.Drain(t.Context()))
+	harness.Must(t, workertest.MakeDue(t.Context(), pool))
+	harness.Must(t, w.Drain(t.Context()))
 	jobs, err := workertest.Enqueued(t.Context(), pool, SendStatement)
-	check(t, err)
+	harness.Must(t, err)
 	if len(jobs) != 2500 {
 		t.Fatalf("%d statements, want 2500", len(jobs))
 	}
@@ -196,7 +188,7 @@ func TestRecipeUpdatesEveryRowOfEveryChunkOnce(t *testing.T) {
 	sweep(t, pool, w, func() (worker.Enqueued, func(context.Context) error) {
 		testdb.Exec(t, pool, "UPDATE accounts SET cents = 0")
 		job, err := GrantBonus.Enqueue(t.Context(), pool, Chunk{})
-		check(t, err)
+		harness.Must(t, err)
 		return job, func(ctx context.Context) error {
 			return holds(ctx, pool, "SELECT bool_and(cents = 500) FROM accounts")
 		}
@@ -206,25 +198,25 @@ func TestRecipeUpdatesEveryRowOfEveryChunkOnce(t *testing.T) {
 func TestRecipeMakesOneJobOfABurstOfChanges(t *testing.T) {
 	pool, _ := setUp(t)
 	for _, id := range []string{"a", "b", "a", "a"} {
-		check(t, documentChanged(t.Context(), pool, id))
+		harness.Must(t, documentChanged(t.Context(), pool, id))
 	}
 	workertest.AssertEnqueued(t, pool, Reindex, "a", "b")
 }
 
 func TestRecipeCancelsOnlyAReminderThatIsStillToCome(t *testing.T) {
 	pool, w := setUp(t)
-	worker.Handle(w, Remind, func(context.Context, worker.Job[string]) error { return nil })
+	worker.Handle(w, Remind, harness.Succeed)
 	inTx := func(step func(context.Context, pgx.Tx, string) error, ids ...string) {
 		for _, id := range ids {
-			check(t, pgx.BeginFunc(t.Context(), pool, func(tx pgx.Tx) error { return step(t.Context(), tx, id) }))
+			harness.Must(t, pgx.BeginFunc(t.Context(), pool, func(tx pgx.Tx) error { return step(t.Context(), tx, id) }))
 		}
 	}
 	inTx(issueInvoice, "early", "late", "pruned", "unpaid")
 	_, err := workertest.Run(t.Context(), w, testdb.Value[int64](t, pool, "SELECT reminder_job FROM invoices WHERE id = 'late'"))
-	check(t, err)
+	harness.Must(t, err)
 	testdb.Exec(t, pool, `DELETE FROM fencepost.jobs WHERE args = '"pruned"'`)
 
 	inTx(markPaid, "early", "late", "pruned")
 	workertest.AssertEnqueued(t, pool, Remind, "unpaid")
-	check(t, holds(t.Context(), pool, "SELECT count(*) = 3 FROM invoices WHERE paid"))
+	harness.Must(t, holds(t.Context(), pool, "SELECT count(*) = 3 FROM invoices WHERE paid"))
 }
