@@ -63,7 +63,7 @@ func TestAScrapeHasEveryMetricThatTheDocsName(t *testing.T) {
 	}
 
 	pages := map[string]string{}
-	for _, page := range []string{"telemetry.md", "runbook.md"} {
+	for _, page := range []string{"reference.md", "operations.md"} {
 		text, err := os.ReadFile("../../docs/" + page)
 		if err != nil {
 			t.Fatal(err)
@@ -78,8 +78,8 @@ func TestAScrapeHasEveryMetricThatTheDocsName(t *testing.T) {
 		}
 	}
 	for _, family := range regexp.MustCompile(`# TYPE (fencepost_\w+)`).FindAllStringSubmatch(scrape, -1) {
-		if !strings.Contains(pages["telemetry.md"], "`"+family[1]+"`") {
-			t.Errorf("telemetry.md leaves out %s", family[1])
+		if !strings.Contains(pages["reference.md"], "`"+family[1]+"`") {
+			t.Errorf("reference.md leaves out %s", family[1])
 		}
 	}
 }

@@ -1,7 +1,7 @@
 //go:build unix
 
 // Chaos runs real worker processes against private PostgreSQL servers while it kills, freezes and
-// cuts them off, and then checks Fencepost's promises. See docs/chaos.md.
+// cuts them off, and then checks Fencepost's promises. See docs/development.md.
 package main
 
 import (

@@ -1,6 +1,6 @@
 // Guards removes each of Fencepost's safeguards in turn, and confirms that a test notices. It
 // compiles changed copies of the sources through go's -overlay, and never edits the checkout. See
-// docs/guards.md.
+// docs/development.md.
 package main
 
 import (
