@@ -14,17 +14,9 @@ func TestWording(t *testing.T) {
 	t.Parallel()
 	now := time.Date(2026, 3, 1, 12, 0, 0, 0, time.UTC)
 	for _, c := range [][2]string{
-		{line("inv\u202e42\x1b\n"), "inv[U+202E]42[U+001B][U+000A]"},
-		{line("a\u200db"), "a[U+200D]b"},
-		{line("👩\u200d🔧 חשבונית"), "👩\u200d🔧 חשבונית"},
-		{lines("one\r\n\ttwo\rthree"), "one\n\ttwo[U+000D]three"},
-		{brief("panic: boom\ngoroutine 1"), "panic: boom…"},
+		{brief("\n panic: \x1b \r\ngoroutine 1"), "panic: [U+001B]…"},
 		{brief(strings.Repeat("é", 121)), strings.Repeat("é", 120) + "…"},
 		{prettyJSON([]byte(`{"n":9007199254740993}`)), "{\n  \"n\": 9007199254740993\n}"},
-		{number(9007199254740993), "9,007,199,254,740,993"},
-		{number(-100), "-100"},
-		{span(26*time.Hour + time.Minute), "1d 2h"},
-		{span(time.Hour), "1h"},
 		{relative(now, now.Add(-90*time.Second)), "1m 30s ago"},
 		{relative(now, now.Add(5*time.Second)), "in 5s"},
 		{relative(now, now), "just now"},

@@ -4,11 +4,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/rivo/uniseg"
+
+	"github.com/fencepost-go/fencepost/internal/display"
 )
 
 // page collects text for people. Everything that goes into it is made safe.
@@ -82,49 +83,20 @@ func (p *page) table(header string, rows [][]string) {
 	}
 }
 
-// brief cuts text down to a table's cell: the start of its first line.
-func brief(s string) string {
-	const most = 60
-	line, _, more := strings.Cut(s, "\n")
-	if runes := []rune(line); len(runes) > most {
-		line, more = string(runes[:most-1]), true
-	}
-	if more {
-		line += "…"
-	}
-	return line
-}
+func brief(s string) string { return display.Terminal.Brief(s) }
 
-func number[N int | int32 | int64](n N) string { return strconv.FormatInt(int64(n), 10) }
+func span(d time.Duration) string { return display.Terminal.Span(d) }
 
-// count writes an amount of something, such as "1 job" or "2 jobs".
+func number[N int | int32 | int64](n N) string { return display.Terminal.Number(int64(n)) }
+
 func count[N int | int64](n N, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return number(n) + " " + noun
+	return display.Terminal.Count(int64(n), noun, noun+"s")
 }
 
-// moment writes a time in UTC, or nothing for the zero time.
+// moment writes a time, or nothing for the zero time.
 func moment(t time.Time) string {
 	if t.IsZero() {
 		return ""
 	}
-	return t.UTC().Format(time.RFC3339)
-}
-
-// span writes a duration to about three digits, or nothing for zero.
-func span(d time.Duration) string {
-	const day = 24 * time.Hour
-	switch {
-	case d == 0:
-		return ""
-	case d < time.Second:
-		return max(d.Round(time.Millisecond), time.Millisecond).String()
-	case d < time.Hour:
-		return d.Round(time.Second).String()
-	case d < 2*day:
-		return fmt.Sprintf("%dh%dm", d/time.Hour, d%time.Hour/time.Minute)
-	}
-	return fmt.Sprintf("%dd%dh", d/day, d%day/time.Hour)
+	return display.Terminal.Time(t)
 }
