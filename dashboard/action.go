@@ -89,7 +89,7 @@ func readForm(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return refuse(http.StatusBadRequest, "The form could not be read: %v.", err)
 	}
-	return nil
+	return refuseRepeats(r)
 }
 
 // askAgain says why an action failed, without losing what was typed.

@@ -167,6 +167,9 @@ func (h *handler) page(show pageFunc) http.HandlerFunc {
 
 // read runs show within the time limit, and adds what every page displays.
 func (h *handler) read(r *http.Request, show pageFunc) (view, error) {
+	if err := refuseRepeats(r); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(r.Context(), h.pageTimeout)
 	defer cancel()
 	select {

@@ -4,18 +4,18 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"strconv"
 	"strings"
 
 	"github.com/fencepost-go/fencepost/admin"
+	"github.com/fencepost-go/fencepost/internal/parse"
 )
 
 func jobRoute(id int64) string { return fmt.Sprintf("/jobs/%d", id) }
 
 func jobID(text string) (int64, error) {
-	id, err := strconv.ParseInt(strings.TrimPrefix(strings.TrimSpace(text), "#"), 10, 64)
+	id, err := parse.JobID(text)
 	if err != nil {
-		return 0, refuse(http.StatusNotFound, "%.40q is not a job ID, which is a whole number.", text)
+		return 0, refuse(http.StatusNotFound, "%.40q is not a job ID, which is a whole number from 1.", text)
 	}
 	return id, nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/fencepost-go/fencepost/admin"
 	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/internal/parse"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
@@ -50,9 +51,13 @@ func (h *handler) askResume(ctx context.Context, r *http.Request) (*question, er
 func (h *handler) pause(ctx context.Context, r *http.Request) (string, error) {
 	var until time.Time
 	if text := r.PostForm.Get("length"); text != "" {
-		length, err := time.ParseDuration(text)
-		if err != nil || length <= 0 || length > longestPause {
-			return "", refuse(http.StatusBadRequest, "The length %.40q must be a time such as 15m or 4h, of at most a year.", text)
+		const rule = "The length %.40q must be a time such as 15m or 4h, of at most a year."
+		length, err := parse.Duration(text)
+		if err != nil {
+			return "", refuse(http.StatusBadRequest, rule+" %v.", text, err)
+		}
+		if length == 0 || length > longestPause {
+			return "", refuse(http.StatusBadRequest, rule, text)
 		}
 		now, err := store.New(h.pool).AdminNow(ctx)
 		if err != nil {

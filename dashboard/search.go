@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/fencepost-go/fencepost/admin"
@@ -20,6 +21,18 @@ func typed(r *http.Request, field string) string {
 // with, so that an action never lands on a lookalike of its target.
 func name(r *http.Request, field string) string {
 	return strings.Trim(r.URL.Query().Get(field), " \t\r\n")
+}
+
+// refuseRepeats refuses a field that has two values, of which only the first would be read.
+// Other names in an address may belong to the application that the dashboard is mounted in.
+func refuseRepeats(r *http.Request) error {
+	query := r.URL.Query()
+	for _, field := range []string{"state", "kind", "queue", "scope", "key", "q", "outcome", "length", "result", "note"} {
+		if len(slices.Compact(query[field])) > 1 || len(slices.Compact(slices.Clone(r.PostForm[field]))) > 1 {
+			return refuse(http.StatusBadRequest, "“%s” was given twice with different values, and takes only one.", field)
+		}
+	}
+	return nil
 }
 
 type searchView struct {

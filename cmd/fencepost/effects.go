@@ -72,9 +72,6 @@ func (a *app) listEffectsCommand() *cobra.Command {
 		PreRunE: refuseBlank("scope", "scope-prefix", "key", "state"),
 	}
 	cmd.RunE = a.withPool(func(ctx context.Context, pool *pgxpool.Pool, _ []string) error {
-		if cmd.Flags().Changed("job") && q.JobID < 1 {
-			return usagef("--job is %d; an id is a whole number from 1", q.JobID)
-		}
 		if err := q.tidy(); err != nil {
 			return err
 		}
@@ -88,7 +85,7 @@ func (a *app) listEffectsCommand() *cobra.Command {
 	flags.StringVar(&q.scope, "scope", "", "only effects in exactly this `scope`")
 	flags.StringVar(&q.ScopePrefix, "scope-prefix", "", "only effects whose scope starts with this `text`")
 	flags.StringVar(&q.Key, "key", "", "only effects with this `key`")
-	flags.Int64Var(&q.JobID, "job", 0, "only effects that the job with this `id` wrote last, or waits for")
+	flags.Var((*jobID)(&q.JobID), "job", "only effects that the job with this `id` wrote last, or waits for")
 	flags.StringVar(&q.State, "state", "", "only effects in this `state`: done, not_applied, calling, unknown")
 	flags.BoolVar(&q.inDoubt, "in-doubt", false, "only calls in doubt, oldest first")
 	suggest(cmd, "state", admin.EffectDone, admin.EffectNotApplied, admin.EffectCalling, admin.EffectUnknown)

@@ -55,7 +55,7 @@ The queue and the number of attempts default to what the kind's workers declared
 	flags.StringArrayVar(&f.metadata, "metadata", nil, "a `name=value` entry; may be repeated")
 	flags.StringVar(&f.uniqueKey, "unique-key", "", "add nothing if an unfinished job of the kind has this `key`")
 	flags.Var(&f.UniqueFor, "unique-for", "keep the unique key this long after the job completes")
-	flags.BoolVar(&f.Debounce, "debounce", false, "give a twin that has not started this job's args and time")
+	flags.BoolVar((*bool)(&f.Debounce), "debounce", false, "give a twin that has not started this job's args and time")
 	flags.StringVar((*string)(&f.LimitKey), "limit-key", "", "the `key` that the kind's Limits.Key gives for these args")
 	_ = cmd.RegisterFlagCompletionFunc("file", cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)) // the flag exists
 	return cmd
@@ -89,6 +89,9 @@ func (f *enqueueFlags) finish(cmd *cobra.Command, args []string) error {
 		name, value, ok := strings.Cut(entry, "=")
 		if !ok {
 			return usagef("--metadata %q must be name=value", entry)
+		}
+		if earlier, given := f.Metadata[name]; given && earlier != value {
+			return usagef("--metadata gives %q two values", name)
 		}
 		if f.Metadata == nil {
 			f.Metadata = map[string]string{}

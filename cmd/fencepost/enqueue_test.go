@@ -129,7 +129,7 @@ func TestABadLineIsNamedAndNothingIsEnqueued(t *testing.T) {
 		`{"kind": "k", "args": "\u0000"}`:  "args: a string holds a NUL",
 		`{"kind": "a\u001bb"}`:             `kind name "a\x1bb" must be`,
 
-		`{"kind": "k", "unique_key": "\ud800"}`:                       "a key: a string holds half",
+		`{"kind": "k", "unique_key": "\ud800"}`:                       "unique_key: a string holds half",
 		`{"kind": "k", "run_at": "2031-01-31 09:00"}`:                 `"2031-01-31 09:00" is not a time with a zone`,
 		`{"kind": "k", "run_at": "2031-01-31T09:00Z", "delay": "1s"}`: "run_at and delay exclude each other",
 		`{"kind": "k", "args": "` + strings.Repeat("x", 1<<20) + `"}`: "args are 1048578 bytes as JSON; the limit is 1048576",

@@ -1,11 +1,16 @@
 package main
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 )
+
+const oneJobToALine = `write one job to a line, as jq -c '.[]' does for an array`
 
 // planFile adds every line of the input to p, or says which lines are bad.
 func (a *app) planFile(ctx context.Context, p *plan, f *enqueueFlags) error {
@@ -31,13 +36,31 @@ func (a *app) planFile(ctx context.Context, p *plan, f *enqueueFlags) error {
 			break
 		}
 	}
+	if len(complaints) == 0 && p.jobs == 1 && f.Kind != "" {
+		return a.checkLoneArray(name, p.batches[0].items[0].Args.RawMessage)
+	}
 	if len(complaints) == 0 {
 		return nil
 	}
 	if spansLines(text) {
-		complaints = []error{complaints[0], errors.New(`it is one JSON value over several lines; write one job to a line, as jq -c '.[]' does for an array`)}
+		complaints = []error{complaints[0], errors.New("it is one JSON value over several lines; " + oneJobToALine)}
 	}
 	return fmt.Errorf("nothing was enqueued from %s:\n%w", name, errors.Join(complaints...))
+}
+
+// checkLoneArray looks at the args of an input's only line. An array of objects is
+// how most tools export many records, so it is refused; any other array gets a warning.
+func (a *app) checkLoneArray(name string, args []byte) error {
+	var items []json.RawMessage
+	if !bytes.HasPrefix(args, []byte("[")) || json.Unmarshal(args, &items) != nil {
+		return nil
+	}
+	if slices.ContainsFunc(items, func(item json.RawMessage) bool { return item[0] != '{' }) {
+		a.note("Warning: the only line is an array, which is taken as one job's args. For a job from each item, %s.", oneJobToALine)
+		return nil
+	}
+	return fmt.Errorf(`nothing was enqueued from %s: its only line is an array of %s, which could be one job or a job for each; %s, `+
+		`or for one job leave KIND out and write {"kind": ..., "args": [...]}`, name, count(len(items), "object"), oneJobToALine)
 }
 
 func planLine(ctx context.Context, p *plan, r request, line []byte) error {

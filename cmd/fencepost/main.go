@@ -70,7 +70,14 @@ func usagef(format string, args ...any) error {
 func (a *app) run(ctx context.Context, args []string) int {
 	root := a.root()
 	began := false
-	root.PersistentPreRun = func(*cobra.Command, []string) { began = true }
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		began = true
+		// An unset variable must not send a command to another database than was meant.
+		if url := root.Flag("database-url"); url.Changed && a.databaseURL == "" && a.getenv("DATABASE_URL") != "" {
+			return usagef("--database-url is empty; leave it out to use DATABASE_URL")
+		}
+		return refuseSlips(cmd, args)
+	}
 	root.SetArgs(append([]string{}, args...)) // cobra takes nil to mean os.Args
 	cmd, err := root.ExecuteContextC(ctx)
 	if a.pool != nil {
@@ -130,6 +137,8 @@ PGHOST, PGDATABASE and the other variables that psql reads.`,
 			requireSubcommand(cmd)
 		}
 	}
+	checkValues(root)
+	root.SetFlagErrorFunc(flagError)
 	return root
 }
 

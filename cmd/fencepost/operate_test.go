@@ -340,7 +340,7 @@ func TestDurationsAsPeopleTypeThem(t *testing.T) {
 			t.Errorf("%q: %v, %v", text, time.Duration(d), err)
 		}
 	}
-	for _, text := range []string{"", "5", "-1s", "d", "1.5d", "1d-1h", "1d5", fmt.Sprint(1<<31, "d")} {
+	for _, text := range []string{"", "5", "-1s", "d", "6M", "1d-1h", "1d5", fmt.Sprint(1<<31, "d")} {
 		if new(duration).Set(text) == nil {
 			t.Errorf("%q was accepted", text)
 		}

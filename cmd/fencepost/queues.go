@@ -25,6 +25,9 @@ func (a *app) queuesCommand() *cobra.Command {
 		if pause.Flags().Changed("for") && (length == 0 || !time.Time(until).IsZero()) {
 			return usagef("--for must be more than zero, and excludes --until")
 		}
+		if pause.Flags().Changed("until") && time.Time(until).IsZero() { // which admin takes to mean no end
+			return usagef("--until is in the past")
+		}
 		return a.pause(ctx, pool, strings.TrimSpace(args[0]), time.Duration(length), time.Time(until))
 	})
 	pause.Flags().Var(&length, "for", "resume after this long, such as 30m")

@@ -7,12 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
-	"strconv"
 	"strings"
 	"time"
 
-	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/worker"
 )
 
@@ -29,70 +26,65 @@ type request struct {
 	Metadata    map[string]string `json:"metadata"`
 	UniqueKey   *key              `json:"unique_key"`
 	UniqueFor   duration          `json:"unique_for"`
-	Debounce    bool              `json:"debounce"`
+	Debounce    toggle            `json:"debounce"`
 	LimitKey    key               `json:"limit_key"`
 }
 
 const requestFields = "kind, args, queue, priority, run_at, delay, max_attempts, metadata, unique_key, unique_for, debounce and limit_key"
 
-// whole is a small integer in JSON. Exports from spreadsheets and data frames
-// write 3 as 3.0 or "3".
-type whole int
-
-func (w *whole) UnmarshalJSON(data []byte) error {
-	if string(data) == "null" {
-		return nil
-	}
-	n, err := strconv.ParseFloat(strings.Trim(string(data), `" `), 64)
-	if err != nil || n != math.Trunc(n) || math.Abs(n) > math.MaxInt32 {
-		return fmt.Errorf("priority and max_attempts are small whole numbers, which %.40s is not", data)
-	}
-	*w = whole(n)
-	return nil
-}
-
-// key is a unique or limit key. In JSON it is a string, or a number as it was written.
-type key string
-
-func (k *key) UnmarshalJSON(data []byte) error {
-	if data[0] == '-' || data[0] >= '0' && data[0] <= '9' {
-		*k = key(data)
-		return nil
-	}
-	// Decoding would replace half a surrogate pair, and so make two keys one.
-	if err := input.Args(data); err != nil {
-		return fmt.Errorf("a key: %w", cmp.Or(errors.Unwrap(err), err))
-	}
-	return json.Unmarshal(data, (*string)(k))
-}
-
-// with returns r with the fields of a JSON object laid over it.
+// with returns r with the fields of a JSON object laid over it. A null field
+// leaves the flag in force, except that a null unique_key means no key.
 func (r request) with(line []byte) (request, error) {
-	if line[0] != '{' {
+	switch line[0] {
+	case '{':
+	case '[':
+		return r, errors.New("a job is an object, and this is an array; " + oneJobToALine)
+	default:
 		return r, errors.New(`a job is an object such as {"kind": "charge", "args": {}}; if the lines are args, name the kind on the command line`)
 	}
-	// The decoder writes through maps and pointers, which every line shares.
-	r.Metadata = maps.Clone(r.Metadata)
-	if r.MaxAttempts != nil {
-		r.MaxAttempts = new(*r.MaxAttempts)
+	fields, err := jobFieldsOf(line)
+	if err != nil {
+		return r, err
 	}
+	flags := r
+	given := func(name string) bool { return fields[name] != nil && !isNull(fields[name]) }
+	if given("run_at") || given("delay") {
+		r.RunAt, r.Delay = instant{}, 0
+	}
+	// The decoder writes through maps and pointers, which every line shares.
+	r.Metadata, r.MaxAttempts = maps.Clone(r.Metadata), nil
 	if r.UniqueKey != nil {
 		r.UniqueKey = new(*r.UniqueKey)
 	}
 	dec := json.NewDecoder(bytes.NewReader(line))
 	dec.DisallowUnknownFields()
-	err := dec.Decode(&r)
+	if err := dec.Decode(&r); err != nil {
+		return r, fieldError(err)
+	}
+	r.MaxAttempts = cmp.Or(r.MaxAttempts, flags.MaxAttempts)
+	if r.Metadata == nil {
+		r.Metadata = flags.Metadata
+	}
+	// Of two options that exclude each other, the line's replaces the flag's.
+	if r.Debounce && r.UniqueFor != 0 && given("debounce") != given("unique_for") {
+		if r.Debounce = toggle(given("debounce")); r.Debounce {
+			r.UniqueFor = 0
+		}
+	}
+	if r.Kind, r.Queue = strings.TrimSpace(r.Kind), strings.TrimSpace(r.Queue); r.Kind == "" {
+		return r, errors.New(`the job has no "kind"`)
+	}
+	return r, nil
+}
+
+func fieldError(err error) error {
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return r, fmt.Errorf("%s cannot be a JSON %.40s", mismatch.Field, mismatch.Value)
+		return fmt.Errorf("%s cannot be a JSON %.40s", mismatch.Field, mismatch.Value)
 	}
-	if field, unknown := strings.CutPrefix(fmt.Sprint(err), "json: unknown field "); unknown {
-		return r, fmt.Errorf("a job has no field %.60s, only %s; if the lines are args, name the kind on the command line", field, requestFields)
+	if field, unknown := strings.CutPrefix(err.Error(), "json: unknown field "); unknown {
+		return fmt.Errorf("a job has no field %.60s, only %s; if the lines are args, name the kind on the command line", field, requestFields)
 	}
-	r.Kind, r.Queue = strings.TrimSpace(r.Kind), strings.TrimSpace(r.Queue)
-	if err == nil && r.Kind == "" {
-		err = errors.New(`the job has no "kind"`)
-	}
-	return r, err
+	return err
 }
 
 func (r request) options() ([]worker.Option, error) {
@@ -102,7 +94,7 @@ func (r request) options() ([]worker.Option, error) {
 			opts = append(opts, opt)
 		}
 	}
-	runAt, uniqueFor := time.Time(r.RunAt), time.Duration(r.UniqueFor)
+	runAt, uniqueFor, debounce := time.Time(r.RunAt), time.Duration(r.UniqueFor), bool(r.Debounce)
 	add(r.Queue != "", worker.InQueue(r.Queue))
 	add(r.Priority != 0, worker.Priority(int(r.Priority)))
 	add(!runAt.IsZero(), worker.RunAt(runAt))
@@ -114,11 +106,11 @@ func (r request) options() ([]worker.Option, error) {
 	switch {
 	case !runAt.IsZero() && r.Delay != 0:
 		return nil, errors.New("run_at and delay exclude each other")
-	case r.Debounce && uniqueFor != 0:
+	case debounce && uniqueFor != 0:
 		return nil, errors.New("unique_for and debounce exclude each other")
-	case r.UniqueKey == nil && (r.Debounce || uniqueFor != 0):
+	case r.UniqueKey == nil && (debounce || uniqueFor != 0):
 		return nil, errors.New("unique_for and debounce need a unique_key")
-	case r.Debounce:
+	case debounce:
 		opts = append(opts, worker.Debounce(string(*r.UniqueKey)))
 	case uniqueFor != 0:
 		opts = append(opts, worker.UniqueFor(string(*r.UniqueKey), uniqueFor))

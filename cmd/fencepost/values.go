@@ -2,15 +2,15 @@ package main
 
 import (
 	"errors"
-	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/fencepost-go/fencepost/internal/parse"
 )
 
-// duration is a time.Duration on the command line or in JSON. It takes days too.
+// duration is a time.Duration on the command line or in JSON.
 type duration time.Duration
 
 func (d *duration) Type() string { return "duration" }
@@ -25,24 +25,12 @@ func (d *duration) String() string {
 func (d *duration) UnmarshalText(text []byte) error { return d.Set(string(text)) }
 
 func (d *duration) Set(s string) error {
-	const mostDays = 36500
-	rest := strings.ToLower(strings.ReplaceAll(s, " ", ""))
-	var days uint64
-	var err error
-	if before, after, found := strings.Cut(rest, "d"); found {
-		days, err = strconv.ParseUint(before, 10, 32)
-		rest = "0s" + after
-	}
-	parsed, restErr := time.ParseDuration(rest)
-	if err != nil || restErr != nil || parsed < 0 || days > mostDays || parsed > time.Duration(mostDays-days)*24*time.Hour {
-		return fmt.Errorf("%.40q is not a duration such as 90s, 15m, 2h30m or 7d, of at most %dd", s, mostDays)
-	}
-	*d = duration(parsed + time.Duration(days)*24*time.Hour)
-	return nil
+	parsed, err := parse.Duration(s)
+	*d = duration(parsed)
+	return err
 }
 
-// instant is a time on the command line or in JSON. It needs a zone, since the
-// terminal's, the server's and UTC are each a fair guess.
+// instant is a time on the command line or in JSON.
 type instant time.Time
 
 func (t *instant) Type() string { return "time" }
@@ -52,34 +40,32 @@ func (t *instant) String() string { return moment(time.Time(*t)) }
 func (t *instant) UnmarshalText(text []byte) error { return t.Set(string(text)) }
 
 func (t *instant) Set(s string) error {
-	text := strings.Replace(strings.ToUpper(strings.TrimSpace(s)), " ", "T", 1)
-	text = strings.Replace(strings.ReplaceAll(text, " ", ""), "UTC", "Z", 1)
-	for _, clock := range []string{"15:04:05", "15:04"} {
-		for _, zone := range []string{"Z07:00", "Z0700", "Z07"} {
-			if parsed, err := time.Parse("2006-01-02T"+clock+zone, text); err == nil {
-				*t = instant(parsed)
-				return nil
-			}
-		}
-	}
-	return fmt.Errorf("%.40q is not a time with a zone, such as 2030-01-31T09:00:00Z or 2030-01-31T09:00+01:00", s)
+	parsed, err := parse.Time(s)
+	*t = instant(parsed)
+	return err
 }
 
-// parseIDs reads ids that are separated by spaces or commas, leaving out repeats.
+// jobID is a flag that names one job.
+type jobID int64
+
+func (id *jobID) Type() string { return "int64" }
+
+func (id *jobID) String() string { return number(int64(*id)) }
+
+func (id *jobID) Set(s string) error {
+	parsed, err := parse.JobID(s)
+	*id = jobID(parsed)
+	return err
+}
+
+// parseIDs reads the arguments that name jobs.
 func parseIDs(args []string) ([]int64, error) {
-	var ids []int64
-	seen := map[int64]bool{}
-	for _, word := range strings.Fields(strings.ReplaceAll(strings.Join(args, " "), ",", " ")) {
-		id, err := strconv.ParseInt(strings.TrimPrefix(word, "#"), 10, 64)
-		if err != nil || id < 1 {
-			return nil, usagef("%q is not a job id; an id is a whole number from 1", word)
-		}
-		if !seen[id] {
-			seen[id], ids = true, append(ids, id)
-		}
+	ids, err := parse.JobIDs(strings.Join(args, " "))
+	if err == nil && len(args) > 0 && len(ids) == 0 {
+		err = errors.New("the job id is empty")
 	}
-	if len(args) > 0 && len(ids) == 0 {
-		return nil, usageError{errors.New("the job id is empty")}
+	if err != nil {
+		return nil, usageError{err}
 	}
 	return ids, nil
 }
