@@ -14,7 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/fencepost-go/fencepost/internal/claim"
+	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
@@ -146,7 +146,7 @@ func findCall(ctx context.Context, q *store.Queries, idempotencyKey string) (sto
 	}
 	keys := []string{idempotencyKey}
 	for i := range mostKeyChanges {
-		keys = append(keys, claim.NextKey(keys[i]))
+		keys = append(keys, effect.NextKey(keys[i]))
 	}
 	id, err := q.AdminFindCall(ctx, keys)
 	if errors.Is(err, pgx.ErrNoRows) {
@@ -203,7 +203,7 @@ func resolve(ctx context.Context, q *store.Queries, e Effect, a Answer) (Resolve
 	}
 	row := store.AdminAnswerParams{Scope: e.Scope, Key: e.Key, Outcome: string(a.Outcome), Result: string(a.Result), Note: a.Note}
 	if a.Outcome == DidNotHappen {
-		row.NextKey = claim.NextKey(e.IdempotencyKey)
+		row.NextKey = effect.NextKey(e.IdempotencyKey)
 	}
 	if err := q.AdminAnswer(ctx, row); err != nil {
 		return Resolved{}, err

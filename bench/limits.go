@@ -145,7 +145,7 @@ func (b *bed) claimBuffers(ctx context.Context, kind worker.Kind[string]) (float
 			}
 			claimed, err := q.Claim(ctx, store.ClaimParams{
 				LeaseToken: 1, Owner: "bench", LeaseUs: patience.Microseconds(), Slots: keySlots,
-				LimitedKinds: []string{kind.Name}, LimitedRooms: []int32{keySlots}, LimitedStandings: []float64{0},
+				LimitedKinds: []string{kind.Name}, LimitedFreeSlots: []int32{keySlots}, LimitedSlotsHeld: []float64{0},
 			})
 			if err := errors.Join(err, tx.QueryRow(ctx, read).Scan(&after)); err != nil {
 				return err

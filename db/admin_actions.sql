@@ -31,13 +31,6 @@ SELECT j.id, j.state, j.kind,
 FROM fencepost.jobs j WHERE j.id = ANY (sqlc.arg(ids)::bigint[])
 ORDER BY j.id FOR UPDATE;
 
--- name: AdminCancel :exec
-UPDATE fencepost.jobs j
-SET state = 'cancelled', finished_at = statement_timestamp(), last_owner = coalesce(j.lease_owner, j.last_owner),
-    history = fencepost.remember(j, 'cancelled_by_operator', sqlc.arg(note)::text),
-    lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
-WHERE j.id = ANY (sqlc.arg(ids)::bigint[]);
-
 -- name: AdminTwins :many
 -- The jobs that hold these unique keys, and whether their hold has run out.
 SELECT twin.id, twin.kind, twin.unique_key::text AS unique_key, twin.state,

@@ -3,16 +3,16 @@
 -- worker knows there, highest first. A lane is read from its cursor, which skips
 -- dead index entries, and stops at the present, which skips jobs for later. The
 -- gap above each lane catches a priority that is new. The scans are lazy: each
--- source locks at most its room.
+-- source locks at most its free slots.
 --
--- Slots then go to the queue that holds the fewest (its standing), and within a
+-- Slots then go to the queue that holds the fewest (slots_held), and within a
 -- queue by priority, run_at and id. Locked rows are updated by ctid, which saves
 -- a second descent; one that changed since the snapshot is left for next time.
 WITH candidates AS (
-    SELECT due.version, due.priority, due.run_at, due.id AS place, source.room, source.standing
+    SELECT due.version, due.priority, due.run_at, due.id AS place, source.free_slots, source.slots_held
     FROM (
         SELECT unnest(sqlc.arg(kinds)::text[]) AS kind, unnest(sqlc.arg(queues)::text[]) AS queue,
-            unnest(sqlc.arg(rooms)::integer[]) AS room, unnest(sqlc.arg(standings)::float8[]) AS standing,
+            unnest(sqlc.arg(free_slots)::integer[]) AS free_slots, unnest(sqlc.arg(slots_held)::float8[]) AS slots_held,
             unnest(sqlc.arg(first_lanes)::integer[]) AS first_lane, unnest(sqlc.arg(last_lanes)::integer[]) AS last_lane
     ) source, LATERAL (
         SELECT found.version, found.id, found.priority, found.run_at
@@ -35,25 +35,25 @@ WITH candidates AS (
                 ORDER BY j.run_at, j.id FOR UPDATE SKIP LOCKED
             ) known
         ) found
-        LIMIT source.room
+        LIMIT source.free_slots
     ) due
     WHERE source.queue <> ALL (ARRAY(SELECT p.queue::text FROM fencepost.pauses p WHERE p.paused_until > statement_timestamp()))
         AND source.kind <> ALL (ARRAY(SELECT k.name::text FROM fencepost.kinds k WHERE k.limited))
     UNION ALL
     SELECT (SELECT o.ctid::tid FROM fencepost.jobs o WHERE o.id = offered.id), offered.priority, offered.run_at, offered.place,
-        (sqlc.arg(limited_rooms)::integer[])[offered.kind_index],
-        (sqlc.arg(limited_standings)::float8[])[offered.kind_index]
-    FROM fencepost.offer(sqlc.arg(limited_kinds)::text[], sqlc.arg(limited_rooms)::integer[])
+        (sqlc.arg(limited_free_slots)::integer[])[offered.kind_index],
+        (sqlc.arg(limited_slots_held)::float8[])[offered.kind_index]
+    FROM fencepost.offer(sqlc.arg(limited_kinds)::text[], sqlc.arg(limited_free_slots)::integer[])
         AS offered (kind_index, id, priority, run_at, place)
     WHERE cardinality(sqlc.arg(limited_kinds)::text[]) > 0
 ), picked AS MATERIALIZED (
     SELECT ranked.version FROM (
-        SELECT c.version, c.room, c.standing,
-            row_number() OVER (PARTITION BY c.standing ORDER BY c.priority DESC, c.run_at, c.place ROWS UNBOUNDED PRECEDING) AS nth
+        SELECT c.version, c.free_slots, c.slots_held,
+            row_number() OVER (PARTITION BY c.slots_held ORDER BY c.priority DESC, c.run_at, c.place ROWS UNBOUNDED PRECEDING) AS nth
         FROM candidates c
     ) ranked
-    WHERE ranked.nth <= ranked.room
-    ORDER BY ranked.nth + ranked.standing LIMIT sqlc.arg(slots)::integer
+    WHERE ranked.nth <= ranked.free_slots
+    ORDER BY ranked.nth + ranked.slots_held LIMIT sqlc.arg(slots)::integer
 )
 UPDATE fencepost.jobs j
 SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token + 1,

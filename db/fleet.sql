@@ -1,5 +1,6 @@
 -- name: Heartbeat :exec
 -- Also adds the attempts that ended since the last one to the activity chart.
+-- Only workers of the first release use pool_id.
 WITH counted AS (
     INSERT INTO fencepost.activity AS a (minute, queue, completed, failed)
     SELECT date_trunc('minute', statement_timestamp()), unnest(sqlc.arg(active_queues)::text[]),
@@ -9,21 +10,13 @@ WITH counted AS (
 )
 INSERT INTO fencepost.workers (id, expires_at, host, pid, pool_id, kinds, queues, concurrency, running, stuck)
 VALUES (sqlc.arg(id)::text, statement_timestamp() + sqlc.arg(ttl_us)::bigint * interval '1 microsecond',
-    sqlc.arg(host)::text, sqlc.arg(pid)::integer, sqlc.arg(pool_id)::text, sqlc.arg(kinds)::text[], sqlc.arg(queues)::text[],
+    sqlc.arg(host)::text, sqlc.arg(pid)::integer, '', sqlc.arg(kinds)::text[], sqlc.arg(queues)::text[],
     sqlc.arg(concurrency)::integer, sqlc.arg(running)::integer, sqlc.arg(stuck)::integer)
 ON CONFLICT (id) DO UPDATE
 SET seen_at = excluded.seen_at, expires_at = excluded.expires_at, running = excluded.running, stuck = excluded.stuck;
 
 -- name: Leave :exec
 DELETE FROM fencepost.workers w WHERE w.id = sqlc.arg(id)::text;
-
--- name: LockPool :exec
--- Workers that start together on one pool take turns to count each other.
-SELECT pg_advisory_xact_lock(hashtextextended('fencepost:pool:' || sqlc.arg(pool_id)::text, 0));
-
--- name: WorkersOnPool :one
-SELECT count(*) FROM fencepost.workers w
-WHERE w.pool_id = sqlc.arg(pool_id)::text AND w.expires_at > statement_timestamp();
 
 -- name: DeclareKinds :exec
 -- The live worker that started last has the say. Kinds come sorted by name, so

@@ -24,5 +24,10 @@ SELECT j.id, j.state, j.fencing_token, coalesce(j.lease_token, 0)::bigint AS lea
     coalesce(j.lease_expires_at > statement_timestamp(), false)::boolean AS live,
     ARRAY(SELECT (h.entry -> 'token')::bigint FROM jsonb_array_elements(j.history) AS h (entry)
         WHERE h.entry ->> 'event' IN ('lease_expired', 'cancelled_by_operator') AND h.entry -> 'owner' IS NOT NULL
-    )::bigint[] AS ousted
+    )::bigint[] AS taken_from
 FROM fencepost.jobs j WHERE j.id = ANY (sqlc.arg(ids)::bigint[]);
+
+-- name: ClaimedJobs :many
+-- Finds the jobs of claims whose replies were lost.
+SELECT j.id, j.fencing_token, j.lease_token::bigint AS lease_token FROM fencepost.jobs j
+WHERE j.state = 'running' AND j.lease_token = ANY (sqlc.arg(lease_tokens)::bigint[]);

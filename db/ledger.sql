@@ -43,12 +43,12 @@ WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text;
 -- name: ParkOnCall :exec
 -- Notes that the job waits for an answer. The row keeps naming the claim that
 -- made the call, so the gate does not fire; the lock on the job stands in for it.
--- A misfit says why an operator's result is of no use, and takes it back.
+-- A decode_problem says why an operator's result is of no use, and takes it back.
 UPDATE fencepost.side_effects e
 SET state = CASE e.state WHEN 'calling' THEN 'unknown' ELSE e.state END,
     parked_jobs = array_append(array_remove(e.parked_jobs, sqlc.arg(job_id)::bigint), sqlc.arg(job_id)::bigint),
-    result = CASE WHEN sqlc.arg(misfit)::text = '' THEN e.result END,
-    last_error = coalesce(nullif(sqlc.arg(misfit)::text, ''), e.last_error)
+    result = CASE WHEN sqlc.arg(decode_problem)::text = '' THEN e.result END,
+    last_error = coalesce(nullif(sqlc.arg(decode_problem)::text, ''), e.last_error)
 WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text AND EXISTS (
     SELECT FROM fencepost.jobs j
     WHERE j.id = sqlc.arg(job_id)::bigint AND j.fencing_token = sqlc.arg(fencing_token)::bigint

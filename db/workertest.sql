@@ -1,16 +1,10 @@
 -- For package workertest, which stages on one job what a fleet does in time.
 
--- name: OustClaim :one
--- What Reap does to an expired job, without the wait.
-UPDATE fencepost.jobs j
-SET state = CASE WHEN j.attempt < j.max_attempts THEN 'queued' ELSE 'dead' END,
-    finished_at = CASE WHEN j.attempt >= j.max_attempts THEN statement_timestamp() END,
-    history = fencepost.remember(j, 'lease_expired', 'a test took the job from its worker'),
-    last_owner = j.lease_owner, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
+-- name: ExpireLease :exec
+UPDATE fencepost.jobs j SET lease_expires_at = '-infinity'
 WHERE j.id = ANY (ARRAY(
     SELECT o.id FROM fencepost.jobs o
-    WHERE o.id = sqlc.arg(id)::bigint AND o.lease_token = sqlc.arg(lease_token)::bigint FOR UPDATE))
-RETURNING j.state;
+    WHERE o.id = sqlc.arg(id)::bigint AND o.lease_token = sqlc.arg(lease_token)::bigint FOR UPDATE));
 
 -- name: EvictClaim :exec
 SELECT pg_terminate_backend(a.pid) FROM pg_catalog.pg_stat_get_activity(NULL) AS a

@@ -13,9 +13,8 @@
 package ledger
 
 import (
-	"errors"
-
-	"github.com/fencepost-go/fencepost/internal/claim"
+	"github.com/fencepost-go/fencepost/internal/effect"
+	"github.com/fencepost-go/fencepost/internal/job"
 )
 
 var (
@@ -23,22 +22,22 @@ var (
 	// commit nothing more. From External it may come after the call was made, which
 	// is then in doubt. Return it from the handler. It is the same value as
 	// worker.ErrLeaseLost.
-	ErrLeaseLost = claim.ErrLeaseLost
+	ErrLeaseLost = job.ErrLeaseLost
 
 	// ErrInDoubt means that an external call may or may not have happened, and
 	// that its policy forbids another try. When the handler returns it, the job
 	// goes to dead until an operator resolves the call.
-	ErrInDoubt = claim.ErrInDoubt
+	ErrInDoubt = job.ErrInDoubt
 
 	// ErrMismatch means that the key was first used with another [Fingerprint],
 	// or by the other one of Once and External. The error is permanent.
-	ErrMismatch = errors.New("the key was first used for something else")
+	ErrMismatch = effect.ErrMismatch
 
 	// ErrResultLost means that an external call happened, but that its result
 	// could not be stored, or an operator gave one that does not decode. The call
 	// is not repeated and the error is permanent; an operator can supply the result.
-	ErrResultLost = errors.New("the call happened, but its result could not be kept")
+	ErrResultLost = effect.ErrResultLost
 
 	// ErrNoJob means that the context did not come from a worker's handler.
-	ErrNoJob = errors.New("fencepost: a ledger call needs the context of a running job; use the one passed to the handler")
+	ErrNoJob = effect.ErrNoOwner
 )

@@ -13,18 +13,19 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/ledger"
 )
 
 func TestACallOutsideAJobSaysSo(t *testing.T) {
 	t.Parallel()
-	is(t, ledger.Once(t.Context(), "k", write("no")), ledger.ErrNoJob)
+	harness.WantIs(t, ledger.Once(t.Context(), "k", write("no")), ledger.ErrNoJob)
 	_, err := ledger.OnceValue(t.Context(), "k", yield("no", 1))
-	is(t, err, ledger.ErrNoJob)
+	harness.WantIs(t, err, ledger.ErrNoJob)
 	var p provider
 	_, err = ledger.External(t.Context(), "k", answer(&p, 1, nil))
-	is(t, err, ledger.ErrNoJob)
-	equal(t, "calls", len(p.calls), 0)
+	harness.WantIs(t, err, ledger.ErrNoJob)
+	harness.WantEqual(t, "calls", len(p.calls), 0)
 }
 
 func TestACallAfterItsJobHasEndedIsRefused(t *testing.T) {
@@ -32,7 +33,7 @@ func TestACallAfterItsJobHasEndedIsRefused(t *testing.T) {
 	e := newEnv(t)
 	a := e.start()
 	a.finish(nil)
-	is(t, ledger.Once(context.WithoutCancel(a.ctx), "k", write("late")), ledger.ErrLeaseLost)
+	harness.WantIs(t, ledger.Once(context.WithoutCancel(a.ctx), "k", write("late")), ledger.ErrLeaseLost)
 	e.wantEntries()
 }
 
@@ -46,7 +47,7 @@ func TestCallsDoNotNest(t *testing.T) {
 		_, err := ledger.External(ctx, "inner call", answer(&p, 1, nil))
 		refused(t, err, "inside "+outer)
 	}
-	ok(t, ledger.Once(a.ctx, "once", func(ctx context.Context, tx pgx.Tx) error {
+	harness.Must(t, ledger.Once(a.ctx, "once", func(ctx context.Context, tx pgx.Tx) error {
 		inner(ctx, `"once"`)
 		return write("outer")(ctx, tx)
 	}))
@@ -54,9 +55,9 @@ func TestCallsDoNotNest(t *testing.T) {
 		inner(ctx, `"call"`)
 		return 1, nil
 	})
-	ok(t, err)
+	harness.Must(t, err)
 	e.wantEntries("outer")
-	equal(t, "calls", len(p.calls), 0)
+	harness.WantEqual(t, "calls", len(p.calls), 0)
 }
 
 func TestBadInputIsRefusedBeforeAnySQL(t *testing.T) {
@@ -72,7 +73,7 @@ func TestBadInputIsRefusedBeforeAnySQL(t *testing.T) {
 			p.send(a, bad, nil), p.send(a, "k", nil, ledger.Scope(bad)),
 		} {
 			refused(t, err, says)
-			equal(t, "the message is short", len(fmt.Sprint(err)) < 300, true)
+			harness.WantEqual(t, "the message is short", len(fmt.Sprint(err)) < 300, true)
 		}
 	}
 	refused(t, ledger.Once(a.ctx, "k", write("bad"), ledger.Scope("fencepost.job:1")), "reserved")
@@ -82,10 +83,10 @@ func TestBadInputIsRefusedBeforeAnySQL(t *testing.T) {
 	refused(t, p.send(a, "k", nil, ledger.ResendWithin(0)), "must be positive")
 	refused(t, p.send(a, "k", nil, ledger.AtMostOnce(), ledger.ResendWithin(time.Hour)), "exclude each other")
 	refused(t, p.send(a, "k", nil, ledger.ResendWithin(time.Hour), ledger.AtMostOnce()), "exclude each other")
-	equal(t, "connections taken", e.pool.Stat().AcquireCount(), 0)
+	harness.WantEqual(t, "connections taken", e.pool.Stat().AcquireCount(), 0)
 
-	ok(t, ledger.Once(a.ctx, "k", write("nil option"), nil))
-	ok(t, p.send(a, "call", nil, nil))
+	harness.Must(t, ledger.Once(a.ctx, "k", write("nil option"), nil))
+	harness.Must(t, p.send(a, "call", nil, nil))
 }
 
 func TestPoliciesAreNotOptionsOfOnce(t *testing.T) {
@@ -95,9 +96,9 @@ func TestPoliciesAreNotOptionsOfOnce(t *testing.T) {
 		reflect.TypeOf(ledger.AtMostOnce).Out(0), reflect.TypeOf(ledger.AtMostOnce()),
 		reflect.TypeOf(ledger.ResendWithin).Out(0), reflect.TypeOf(ledger.ResendWithin(time.Hour)),
 	} {
-		equal(t, policy.String()+" is an Option", policy.AssignableTo(option), false)
+		harness.WantEqual(t, policy.String()+" is an Option", policy.AssignableTo(option), false)
 	}
-	equal(t, "an Option is an ExternalOption", option.AssignableTo(reflect.TypeFor[ledger.ExternalOption]()), true)
+	harness.WantEqual(t, "an Option is an ExternalOption", option.AssignableTo(reflect.TypeFor[ledger.ExternalOption]()), true)
 }
 
 // The pieces make names that differ only in case, spacing, normal form or where
@@ -125,20 +126,20 @@ func TestNamesAreRefusedOrNeverMerge(t *testing.T) {
 			refused(t, err, "ledger key")
 			continue
 		}
-		ok(t, err)
+		harness.Must(t, err)
 		id := [2]string{scope, key}
 		if _, seen := first[id]; seen {
 			replays++
 		} else {
 			first[id] = i
 		}
-		equal(t, fmt.Sprintf("the value of %q", id), got, first[id])
+		harness.WantEqual(t, fmt.Sprintf("the value of %q", id), got, first[id])
 	}
 	if refusals == 0 || replays == 0 {
 		t.Errorf("%d refusals and %d replays; want some of each", refusals, replays)
 	}
-	e.want(fmt.Sprint(len(first)), "SELECT count(*) FROM entries")
+	e.Want(fmt.Sprint(len(first)), "SELECT count(*) FROM entries")
 	for id, i := range first {
-		e.want(fmt.Sprint(i), "SELECT result FROM fencepost.side_effects WHERE scope = $1 AND key = $2", id[0], id[1])
+		e.Want(fmt.Sprint(i), "SELECT result FROM fencepost.side_effects WHERE scope = $1 AND key = $2", id[0], id[1])
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/worker"
 	"github.com/fencepost-go/fencepost/workertest"
@@ -25,8 +26,8 @@ func TestOnceReplaysAcrossCallsRetriesAndTakeovers(t *testing.T) {
 	call := func(a *attempt, note string) {
 		t.Helper()
 		v, err := ledger.OnceValue(a.ctx, "k", yield(note, note))
-		ok(t, err)
-		equal(t, "value", v, "first")
+		harness.Must(t, err)
+		harness.WantEqual(t, "value", v, "first")
 	}
 	call(a, "first")
 	call(a, "again")
@@ -34,21 +35,21 @@ func TestOnceReplaysAcrossCallsRetriesAndTakeovers(t *testing.T) {
 	call(a, "retry")
 	call(a.takeOver(), "successor")
 	e.wantEntries("first")
-	e.want("1", "SELECT fencing_token FROM fencepost.side_effects")
+	e.Want("1", "SELECT fencing_token FROM fencepost.side_effects")
 }
 
 func TestOnceRollsBackOnErrorOrPanicAndFreesTheKey(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
 	a := e.start()
-	is(t, ledger.Once(a.ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
-		ok(t, write("failed")(ctx, tx))
+	harness.WantIs(t, ledger.Once(a.ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
+		harness.Must(t, write("failed")(ctx, tx))
 		return errBoom
 	}), errBoom)
 	for _, sql := range []string{"", "SELECT generate_series(1, 100000)"} {
-		equal(t, "panic", panicOf(func() {
+		harness.WantEqual(t, "panic", panicOf(func() {
 			_ = ledger.Once(a.ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
-				ok(t, write("panicked")(ctx, tx))
+				harness.Must(t, write("panicked")(ctx, tx))
 				if sql != "" {
 					_, _ = tx.Query(ctx, sql) // leaves the connection busy
 				}
@@ -56,7 +57,7 @@ func TestOnceRollsBackOnErrorOrPanicAndFreesTheKey(t *testing.T) {
 			})
 		}), "ouch")
 	}
-	ok(t, ledger.Once(a.ctx, "k", write("kept")))
+	harness.Must(t, ledger.Once(a.ctx, "k", write("kept")))
 	e.wantEntries("kept")
 }
 
@@ -64,7 +65,7 @@ func TestOnceFailsIfItsFunctionSwallowsAnSQLError(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
 	err := ledger.Once(e.start().ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
-		ok(t, write("half")(ctx, tx))
+		harness.Must(t, write("half")(ctx, tx))
 		_, _ = tx.Exec(ctx, "SELECT 1/0")
 		return nil
 	})
@@ -79,13 +80,13 @@ func TestAKeyBelongsToItsJobUnlessScoped(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
 	a, b := e.start(), e.start()
-	ok(t, ledger.Once(a.ctx, "k", write("a")))
-	ok(t, ledger.Once(b.ctx, "k", write("b")))
-	ok(t, ledger.Once(a.ctx, "k", write("one"), ledger.Scope("invoice:1")))
-	ok(t, ledger.Once(b.ctx, "k", write("two"), ledger.Scope("invoice:2")))
+	harness.Must(t, ledger.Once(a.ctx, "k", write("a")))
+	harness.Must(t, ledger.Once(b.ctx, "k", write("b")))
+	harness.Must(t, ledger.Once(a.ctx, "k", write("one"), ledger.Scope("invoice:1")))
+	harness.Must(t, ledger.Once(b.ctx, "k", write("two"), ledger.Scope("invoice:2")))
 	a.finish(nil)
-	e.exec("DELETE FROM fencepost.jobs WHERE id = $1", a.claim.JobID)
-	ok(t, ledger.Once(b.ctx, "k", write("duplicate"), ledger.Scope("invoice:1")))
+	e.Exec("DELETE FROM fencepost.jobs WHERE id = $1", a.claim.JobID)
+	harness.Must(t, ledger.Once(b.ctx, "k", write("duplicate"), ledger.Scope("invoice:1")))
 	e.wantEntries("a", "b", "one", "two")
 }
 
@@ -95,7 +96,7 @@ func TestRivalsForAKeyWaitForTheFirst(t *testing.T) {
 	first, rivals := e.start(), []*attempt{e.start(), e.start(), e.start()}
 	for _, level := range levels {
 		for _, firstErr := range []error{nil, errBoom} {
-			e.exec("DELETE FROM entries")
+			e.Exec("DELETE FROM entries")
 			opts := []ledger.Option{ledger.Scope(fmt.Sprint(level, firstErr)), ledger.Isolation(level)}
 			values := make(chan string, len(rivals))
 			_, err := ledger.OnceValue(first.ctx, "k", func(ctx context.Context, tx pgx.Tx) (string, error) {
@@ -110,14 +111,14 @@ func TestRivalsForAKeyWaitForTheFirst(t *testing.T) {
 					}()
 				}
 				e.awaitWaiters(len(rivals))
-				ok(t, write("first")(ctx, tx))
+				harness.Must(t, write("first")(ctx, tx))
 				return "first", firstErr
 			}, opts...)
-			is(t, err, firstErr)
+			harness.WantIs(t, err, firstErr)
 			winner := <-values
-			equal(t, "the first caller won", winner == "first", firstErr == nil)
+			harness.WantEqual(t, "the first caller won", winner == "first", firstErr == nil)
 			for range len(rivals) - 1 {
-				equal(t, "a rival's value", <-values, winner)
+				harness.WantEqual(t, "a rival's value", <-values, winner)
 			}
 			e.wantEntries(winner)
 		}
@@ -127,7 +128,7 @@ func TestRivalsForAKeyWaitForTheFirst(t *testing.T) {
 func TestIsolationIsAsAskedWhateverTheServerDefault(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
-	e.exec(`DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_isolation = serializable', current_database()); END $$`)
+	e.Exec(`DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_isolation = serializable', current_database()); END $$`)
 	a := e.start()
 	show := func(ctx context.Context, tx pgx.Tx) (level pgx.TxIsoLevel, err error) {
 		a.renew() // after the snapshot, which must not fail the commit
@@ -135,47 +136,47 @@ func TestIsolationIsAsAskedWhateverTheServerDefault(t *testing.T) {
 		return level, err
 	}
 	got, err := ledger.OnceValue(a.ctx, "default", show)
-	ok(t, err)
-	equal(t, "the default level", got, pgx.ReadCommitted)
+	harness.Must(t, err)
+	harness.WantEqual(t, "the default level", got, pgx.ReadCommitted)
 	for _, level := range levels {
 		got, err := ledger.OnceValue(a.ctx, string(level), show, ledger.Isolation(level))
-		ok(t, err)
-		equal(t, "level", got, level)
+		harness.Must(t, err)
+		harness.WantEqual(t, "level", got, level)
 	}
 }
 
 func TestASerializationFailureOfTheUsersOwnIsAnOrdinaryError(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
-	e.exec("INSERT INTO entries VALUES ('old')")
+	e.Exec("INSERT INTO entries VALUES ('old')")
 	a := e.start()
 	err := ledger.Once(a.ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
-		e.exec("UPDATE entries SET note = 'theirs'")
+		e.Exec("UPDATE entries SET note = 'theirs'")
 		_, err := tx.Exec(ctx, "UPDATE entries SET note = 'ours'")
 		return err
 	}, ledger.Isolation(pgx.RepeatableRead))
-	equal(t, "SQLSTATE 40001", strings.Contains(fmt.Sprint(err), "40001"), true)
-	equal(t, "state", a.finish(err).State, "queued")
+	harness.WantEqual(t, "SQLSTATE 40001", strings.Contains(fmt.Sprint(err), "40001"), true)
+	harness.WantEqual(t, "state", a.finish(err).State, "queued")
 }
 
 func TestAKeyUsedForAnotherInputIsAMismatch(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
 	a := e.start()
-	ok(t, ledger.Once(a.ctx, "k", write("100"), ledger.Fingerprint(map[string]int64{"cents": 1 << 53, "id": 7})))
-	ok(t, ledger.Once(a.ctx, "k", write("same"), ledger.Fingerprint(map[string]int64{"id": 7, "cents": 1 << 53})))
-	ok(t, ledger.Once(a.ctx, "k", write("none")))
+	harness.Must(t, ledger.Once(a.ctx, "k", write("100"), ledger.Fingerprint(map[string]int64{"cents": 1 << 53, "id": 7})))
+	harness.Must(t, ledger.Once(a.ctx, "k", write("same"), ledger.Fingerprint(map[string]int64{"id": 7, "cents": 1 << 53})))
+	harness.Must(t, ledger.Once(a.ctx, "k", write("none")))
 	err := ledger.Once(a.ctx, "k", write("other"), ledger.Fingerprint(map[string]int64{"cents": 1<<53 + 1, "id": 7}))
-	is(t, err, ledger.ErrMismatch)
+	harness.WantIs(t, err, ledger.ErrMismatch)
 	refused(t, err, "another fingerprint")
 	e.wantEntries("100")
 
 	var p provider
-	is(t, p.send(a, "call", errBoom, ledger.Fingerprint(100)), errBoom)
-	is(t, p.send(a, "call", nil, ledger.Fingerprint(200)), ledger.ErrMismatch)
-	ok(t, p.send(a, "call", nil, ledger.Fingerprint(100)))
-	is(t, p.send(a, "call", nil, ledger.Fingerprint(200)), ledger.ErrMismatch)
-	equal(t, "calls", len(p.calls), 2)
+	harness.WantIs(t, p.send(a, "call", errBoom, ledger.Fingerprint(100)), errBoom)
+	harness.WantIs(t, p.send(a, "call", nil, ledger.Fingerprint(200)), ledger.ErrMismatch)
+	harness.Must(t, p.send(a, "call", nil, ledger.Fingerprint(100)))
+	harness.WantIs(t, p.send(a, "call", nil, ledger.Fingerprint(200)), ledger.ErrMismatch)
+	harness.WantEqual(t, "calls", len(p.calls), 2)
 }
 
 func TestOnceAndExternalDoNotShareAKey(t *testing.T) {
@@ -183,16 +184,16 @@ func TestOnceAndExternalDoNotShareAKey(t *testing.T) {
 	e := newEnv(t)
 	a := e.start()
 	var p provider
-	ok(t, ledger.Once(a.ctx, "once", write("once")))
-	is(t, p.send(a, "once", nil), ledger.ErrMismatch)
-	ok(t, p.send(a, "done", nil))
-	is(t, p.send(a, "unknown", errBoom), errBoom)
-	is(t, ledger.Once(a.ctx, "done", write("mixed")), ledger.ErrMismatch)
-	is(t, ledger.Once(a.ctx, "unknown", write("mixed")), ledger.ErrMismatch)
+	harness.Must(t, ledger.Once(a.ctx, "once", write("once")))
+	harness.WantIs(t, p.send(a, "once", nil), ledger.ErrMismatch)
+	harness.Must(t, p.send(a, "done", nil))
+	harness.WantIs(t, p.send(a, "unknown", errBoom), errBoom)
+	harness.WantIs(t, ledger.Once(a.ctx, "done", write("mixed")), ledger.ErrMismatch)
+	harness.WantIs(t, ledger.Once(a.ctx, "unknown", write("mixed")), ledger.ErrMismatch)
 	_, err := ledger.OnceValue(a.ctx, "once", yield("mixed", 1))
-	is(t, err, ledger.ErrMismatch)
+	harness.WantIs(t, err, ledger.ErrMismatch)
 	e.wantEntries("once")
-	equal(t, "calls", len(p.calls), 2)
+	harness.WantEqual(t, "calls", len(p.calls), 2)
 }
 
 func TestAJobEnqueuedThroughTxIsEnqueuedOnce(t *testing.T) {
@@ -202,17 +203,17 @@ func TestAJobEnqueuedThroughTxIsEnqueuedOnce(t *testing.T) {
 	enqueue := func(note string, then func() error) func(context.Context, pgx.Tx) error {
 		return func(ctx context.Context, tx pgx.Tx) error {
 			_, err := receipt.Enqueue(ctx, tx, note)
-			ok(t, err)
+			harness.Must(t, err)
 			return then()
 		}
 	}
 	a := e.start()
-	is(t, ledger.Once(a.ctx, "k", enqueue("failed", func() error { return errBoom })), errBoom)
-	is(t, ledger.Once(a.ctx, "k", enqueue("stale", func() error { a.oust(); return nil })), ledger.ErrLeaseLost)
+	harness.WantIs(t, ledger.Once(a.ctx, "k", enqueue("failed", func() error { return errBoom })), errBoom)
+	harness.WantIs(t, ledger.Once(a.ctx, "k", enqueue("stale", func() error { a.loseJob(); return nil })), ledger.ErrLeaseLost)
 	b := e.resume(a.claim.JobID)
-	ok(t, ledger.Once(b.ctx, "k", enqueue("kept", func() error { return nil })))
-	ok(t, ledger.Once(b.retry().ctx, "k", enqueue("replayed", func() error { return nil })))
-	workertest.AssertEnqueued(t, e.db, receipt, "kept")
+	harness.Must(t, ledger.Once(b.ctx, "k", enqueue("kept", func() error { return nil })))
+	harness.Must(t, ledger.Once(b.retry().ctx, "k", enqueue("replayed", func() error { return nil })))
+	workertest.AssertEnqueued(t, e.DB, receipt, "kept")
 }
 
 func TestResultsComeBackAsStored(t *testing.T) {
@@ -236,21 +237,21 @@ func TestResultsComeBackAsStored(t *testing.T) {
 			var p provider
 			for range 2 {
 				once, err := ledger.OnceValue(a.ctx, "once", yield("once", in))
-				ok(t, err)
+				harness.Must(t, err)
 				external, err := ledger.External(a.ctx, "external", answer(&p, in, nil))
-				ok(t, err)
+				harness.Must(t, err)
 				if !reflect.DeepEqual(once, want) || !reflect.DeepEqual(external, want) {
 					t.Errorf("got %+v and %+v, want %+v", once, external, want)
 				}
 				none, err := ledger.OnceValue(a.ctx, "nil", yield[*result]("nil", nil))
-				ok(t, err)
-				equal(t, "a nil result", none, nil)
+				harness.Must(t, err)
+				harness.WantEqual(t, "a nil result", none, nil)
 				none, err = ledger.External(a.ctx, "nil call", answer[*result](&p, nil, nil))
-				ok(t, err)
-				equal(t, "a nil result", none, nil)
+				harness.Must(t, err)
+				harness.WantEqual(t, "a nil result", none, nil)
 			}
 			e.wantEntries("nil", "once")
-			equal(t, "calls", len(p.calls), 2)
+			harness.WantEqual(t, "calls", len(p.calls), 2)
 		})
 	}
 }
@@ -270,8 +271,8 @@ func TestAResultThatCannotBeStoredRollsTheEffectBack(t *testing.T) {
 	refused(t, err, "cannot be read back")
 
 	v, err := ledger.OnceValue(a.ctx, "k", yield("fits", fits))
-	ok(t, err)
-	equal(t, "length", len(v), len(fits))
+	harness.Must(t, err)
+	harness.WantEqual(t, "length", len(v), len(fits))
 	_, err = ledger.OnceValue(a.ctx, "k", yield("another type", 1))
 	refused(t, err, "the stored result")
 	e.wantEntries("fits")

@@ -10,13 +10,13 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/fencepost-go/fencepost/internal/claim"
+	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/input"
 )
 
 // ExternalOption adjusts a call to [External]. Every [Option] is one.
 type ExternalOption interface {
-	apply(*settings) error
+	apply(*effect.Request) error
 }
 
 // Option adjusts a call to [Once], [OnceValue] or [External].
@@ -25,31 +25,37 @@ type Option interface {
 	forOnce()
 }
 
-type settings struct {
-	scope        string
-	fingerprint  string
-	isolation    pgx.TxIsoLevel
-	atMostOnce   bool
-	resendWithin time.Duration
-}
+type externalOption func(*effect.Request) error
 
-type externalOption func(*settings) error
-
-func (o externalOption) apply(s *settings) error { return o(s) }
+func (o externalOption) apply(r *effect.Request) error { return o(r) }
 
 type option struct{ externalOption }
 
 func (option) forOnce() {}
 
+// request checks the arguments of a ledger call, and applies its options.
+func request[O ExternalOption](key string, hasFn bool, opts []O) effect.Request {
+	r := effect.Request{Key: key, Invalid: input.Key("key", key)}
+	if !hasFn {
+		r.Invalid = errors.New("the function is nil")
+	}
+	for _, opt := range opts {
+		if r.Invalid == nil && ExternalOption(opt) != nil {
+			r.Invalid = opt.apply(&r)
+		}
+	}
+	return r
+}
+
 // Scope makes the key belong to a business entity, such as "invoice:42", rather
 // than to the job. It then holds across all jobs, and its ledger row outlives
 // them. The prefix "fencepost.job:" is reserved.
 func Scope(name string) Option {
-	return option{func(s *settings) error {
-		if strings.HasPrefix(name, claim.JobScopePrefix) {
-			return fmt.Errorf("scope %.40q starts with %q, which is reserved for jobs' own scopes", name, claim.JobScopePrefix)
+	return option{func(r *effect.Request) error {
+		if strings.HasPrefix(name, effect.JobScopePrefix) {
+			return fmt.Errorf("scope %.40q starts with %q, which is reserved for jobs' own scopes", name, effect.JobScopePrefix)
 		}
-		s.scope = name
+		r.Scope = name
 		return input.Key("scope", name)
 	}}
 }
@@ -60,11 +66,11 @@ func Scope(name string) Option {
 func Fingerprint[T any](of T) Option {
 	data, err := input.Encode(of)
 	sum := sha256.Sum256(data)
-	return option{func(s *settings) error {
+	return option{func(r *effect.Request) error {
 		if err != nil {
 			return fmt.Errorf("fingerprint: %w", err)
 		}
-		s.fingerprint = hex.EncodeToString(sum[:])
+		r.Fingerprint = hex.EncodeToString(sum[:])
 		return nil
 	}}
 }
@@ -73,11 +79,11 @@ func Fingerprint[T any](of T) Option {
 // COMMITTED. A serialization failure is returned like any other error, and the
 // job's next attempt tries again. External runs no SQL of yours and ignores it.
 func Isolation(level pgx.TxIsoLevel) Option {
-	return option{func(s *settings) error {
+	return option{func(r *effect.Request) error {
 		if level != pgx.ReadCommitted && level != pgx.RepeatableRead && level != pgx.Serializable {
 			return fmt.Errorf("isolation level %.40q must be pgx.ReadCommitted, pgx.RepeatableRead or pgx.Serializable", level)
 		}
-		s.isolation = level
+		r.Isolation = level
 		return nil
 	}}
 }
@@ -91,11 +97,11 @@ var errTwoPolicies = errors.New("AtMostOnce and ResendWithin exclude each other"
 // net/http may repeat a GET, or any request with an Idempotency-Key header, so
 // leave that header out for a provider that ignores it.
 func AtMostOnce() ExternalOption {
-	return externalOption(func(s *settings) error {
-		if s.resendWithin != 0 {
+	return externalOption(func(r *effect.Request) error {
+		if r.ResendWithin != 0 {
 			return errTwoPolicies
 		}
-		s.atMostOnce = true
+		r.AtMostOnce = true
 		return nil
 	})
 }
@@ -104,14 +110,14 @@ func AtMostOnce() ExternalOption {
 // is at most d old, by the database clock. After that External returns
 // [ErrInDoubt]. Choose d below the time for which the provider remembers a key.
 func ResendWithin(d time.Duration) ExternalOption {
-	return externalOption(func(s *settings) error {
+	return externalOption(func(r *effect.Request) error {
 		if d <= 0 {
 			return fmt.Errorf("ResendWithin(%s) must be positive; AtMostOnce never resends", d)
 		}
-		if s.atMostOnce {
+		if r.AtMostOnce {
 			return errTwoPolicies
 		}
-		s.resendWithin = d
+		r.ResendWithin = d
 		return nil
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/ledger"
 )
@@ -33,21 +34,21 @@ func everyWrite(ctx context.Context, tx pgx.Tx) map[string]error {
 func TestTxPassesEveryMethodOn(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
-	ok(t, ledger.Once(e.start().ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
+	harness.Must(t, ledger.Once(e.start().ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
 		for method, err := range everyWrite(ctx, tx) {
-			equal(t, method, err, nil)
+			harness.WantEqual(t, method, err, nil)
 		}
 		e.wantEntries()
 		return nil
 	}))
-	e.want("5", "SELECT count(*) FROM entries")
+	e.Want("5", "SELECT count(*) FROM entries")
 }
 
 func TestTxRefusesCommitAndRollback(t *testing.T) {
 	t.Parallel()
 	e := newEnv(t)
-	ok(t, ledger.Once(e.start().ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
-		ok(t, write("before")(ctx, tx))
+	harness.Must(t, ledger.Once(e.start().ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
+		harness.Must(t, write("before")(ctx, tx))
 		for _, err := range []error{tx.Commit(ctx), tx.Rollback(ctx)} {
 			if err == nil || !strings.Contains(err.Error(), "return nil or an error") {
 				t.Errorf("got %v, want a refusal", err)
@@ -64,8 +65,8 @@ func TestSavepointsWorkInsideTheGate(t *testing.T) {
 	e := newEnv(t)
 	a := e.start()
 	fn := func(ctx context.Context, tx pgx.Tx) error {
-		is(t, pgx.BeginFunc(ctx, tx, func(inner pgx.Tx) error {
-			ok(t, write("undone")(ctx, inner))
+		harness.WantIs(t, pgx.BeginFunc(ctx, tx, func(inner pgx.Tx) error {
+			harness.Must(t, write("undone")(ctx, inner))
 			if _, err := inner.Exec(ctx, "SELECT 1/0"); err != nil {
 				return errBoom
 			}
@@ -73,14 +74,14 @@ func TestSavepointsWorkInsideTheGate(t *testing.T) {
 		}), errBoom)
 		return pgx.BeginFunc(ctx, tx, func(inner pgx.Tx) error { return write("released")(ctx, inner) })
 	}
-	ok(t, ledger.Once(a.ctx, "owner", fn))
-	is(t, ledger.Once(a.ctx, "stale", func(ctx context.Context, tx pgx.Tx) error {
+	harness.Must(t, ledger.Once(a.ctx, "owner", fn))
+	harness.WantIs(t, ledger.Once(a.ctx, "stale", func(ctx context.Context, tx pgx.Tx) error {
 		// Firing the gate early, in a savepoint, must not use it up.
 		_ = pgx.BeginFunc(ctx, tx, func(inner pgx.Tx) error {
 			_, err := inner.Exec(ctx, "SET CONSTRAINTS ALL IMMEDIATE")
 			return err
 		})
-		a.oust()
+		a.loseJob()
 		return fn(ctx, tx)
 	}), ledger.ErrLeaseLost)
 	e.wantEntries("released")
@@ -96,7 +97,7 @@ func TestSQLThatEndsTheTransactionCommitsNothing(t *testing.T) {
 	} {
 		for _, careless := range []bool{true, false} {
 			err := ledger.Once(a.ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
-				ok(t, write("before")(ctx, tx))
+				harness.Must(t, write("before")(ctx, tx))
 				for _, sql := range script {
 					if _, err := tx.Exec(ctx, sql); err != nil && !careless {
 						return err
@@ -135,7 +136,7 @@ func TestTxRefusesToWorkInATransactionThatReplacedItsOwn(t *testing.T) {
 		_, _ = tx.Exec(ctx, "ROLLBACK; BEGIN; SET LOCAL application_name = 'mine'")
 		return write("unsealed")(ctx, tx)
 	}), "ROLLBACK")
-	ok(t, ledger.Once(a.ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
+	harness.Must(t, ledger.Once(a.ctx, "k", func(ctx context.Context, tx pgx.Tx) error {
 		_, _ = tx.Exec(ctx, "SET LOCAL application_name = 'mine'")
 		return write("renamed")(ctx, tx)
 	}))
@@ -147,19 +148,19 @@ func TestTxIsClosedOnceTheFunctionHasReturned(t *testing.T) {
 	e := newEnv(t)
 	a := e.start()
 	var kept, savepoint pgx.Tx
-	ok(t, ledger.Once(a.ctx, "first", func(ctx context.Context, tx pgx.Tx) (err error) {
+	harness.Must(t, ledger.Once(a.ctx, "first", func(ctx context.Context, tx pgx.Tx) (err error) {
 		kept = tx
 		savepoint, err = tx.Begin(ctx)
 		return err
 	}))
 	// By now the connection serves another call.
-	ok(t, ledger.Once(a.ctx, "second", func(ctx context.Context, _ pgx.Tx) error {
+	harness.Must(t, ledger.Once(a.ctx, "second", func(ctx context.Context, _ pgx.Tx) error {
 		for _, tx := range []pgx.Tx{kept, savepoint} {
 			for method, err := range everyWrite(ctx, tx) {
-				equal(t, method+" says ErrTxClosed", errors.Is(err, pgx.ErrTxClosed), true)
+				harness.WantEqual(t, method+" says ErrTxClosed", errors.Is(err, pgx.ErrTxClosed), true)
 			}
 		}
-		is(t, savepoint.Rollback(ctx), pgx.ErrTxClosed)
+		harness.WantIs(t, savepoint.Rollback(ctx), pgx.ErrTxClosed)
 		return nil
 	}))
 	e.wantEntries()
@@ -172,15 +173,15 @@ func TestACallLeavesNothingOnItsConnection(t *testing.T) {
 		current_setting('idle_in_transaction_session_timeout'), nullif(current_setting('fencepost.gate', true), ''))`
 	before := testdb.Value[string](t, e.pool, settings)
 	a := e.start()
-	ok(t, ledger.Once(a.ctx, "once", func(_ context.Context, tx pgx.Tx) error {
+	harness.Must(t, ledger.Once(a.ctx, "once", func(_ context.Context, tx pgx.Tx) error {
 		// The backstop for a frozen worker that nobody may evict.
 		idle := testdb.Value[int](t, tx, "SELECT setting::int FROM pg_settings WHERE name = 'idle_in_transaction_session_timeout'")
 		deadline, _ := a.ctx.Deadline()
-		equal(t, "the idle timeout outlasts the handler's", time.Duration(idle)*time.Millisecond > time.Until(deadline), true)
+		harness.WantEqual(t, "the idle timeout outlasts the handler's", time.Duration(idle)*time.Millisecond > time.Until(deadline), true)
 		return nil
 	}))
-	ok(t, new(provider).send(a, "call", nil))
-	equal(t, "settings", testdb.Value[string](t, e.pool, settings), before)
+	harness.Must(t, new(provider).send(a, "call", nil))
+	harness.WantEqual(t, "settings", testdb.Value[string](t, e.pool, settings), before)
 }
 
 // Under a name of its own, the new transaction gives itself away only to the database.

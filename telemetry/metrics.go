@@ -8,7 +8,8 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/fencepost-go/fencepost/internal/claim"
+	"github.com/fencepost-go/fencepost/internal/effect"
+	"github.com/fencepost-go/fencepost/internal/lease"
 	"github.com/fencepost-go/fencepost/worker"
 )
 
@@ -86,7 +87,7 @@ func (m *meters) startAtZero(ctx context.Context) {
 	for _, state := range []string{"queued", "dead"} {
 		m.takeovers.Add(ctx, 0, metric.WithAttributes(labelState.String(state)))
 	}
-	for _, reason := range []string{claim.TokenMismatch, claim.LeaseExpired, claim.Cancelled, claim.NotRunning, claim.JobGone, claim.Unconfirmed} {
+	for _, reason := range []string{lease.TokenMismatch, lease.Expired, lease.Cancelled, lease.NotRunning, lease.JobGone, lease.Unconfirmed} {
 		labels := metric.WithAttributes(labelReason.String(reason))
 		m.leasesLost.Add(ctx, 0, labels)
 		m.staleWrites.Add(ctx, 0, labels)
@@ -118,7 +119,8 @@ func (m *meters) event(ctx context.Context, e worker.Event) {
 
 func (m *meters) ledgerCall(ctx context.Context, method, outcome string) {
 	kind := ""
-	if c := claim.From(ctx); c != nil {
+	if owner := effect.OwnerFrom(ctx); owner != nil {
+		c := owner.Writer()
 		kind = c.Kind
 	}
 	kind = m.ledgerSeries.fit(series{kind: kind, method: method, outcome: outcome}).kind

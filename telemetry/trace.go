@@ -3,7 +3,6 @@ package telemetry
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"maps"
 	"strconv"
 
@@ -13,13 +12,11 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/fencepost-go/fencepost/internal/claim"
+	"github.com/fencepost-go/fencepost/internal/enqueue"
 	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/worker"
 )
-
-// metadataLimit is the most that worker lets a job's metadata hold.
-const metadataLimit = 8 << 10
 
 // The attributes of spans.
 const (
@@ -118,58 +115,36 @@ func (t *tracer) inject(ctx context.Context, jobs []worker.NewJob) {
 		for key, value := range merged {
 			size += len(key) + len(value)
 		}
-		if size <= metadataLimit {
+		if size <= enqueue.MaxMetadata {
 			jobs[i].Metadata = merged
 		}
 	}
 }
 
 func (t *tracer) attempt(next worker.HandlerFunc) worker.HandlerFunc {
-	return func(ctx context.Context, job worker.Job[json.RawMessage]) (err error) {
+	return func(ctx context.Context, j worker.Job[json.RawMessage]) (err error) {
 		// A span around Run would otherwise adopt every job that has no trace of its own.
 		ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{})
-		ctx = t.propagator.Extract(ctx, propagation.MapCarrier(job.Metadata))
-		ctx, span := t.Start(ctx, "attempt "+job.Kind, trace.WithSpanKind(trace.SpanKindConsumer), messaging("attempt", "process"), trace.WithAttributes(
-			messagingDestination.String(job.Queue), messageID(job.ID),
-			spanKind.String(job.Kind), spanQueue.String(job.Queue), spanJobID.Int64(job.ID),
-			spanAttempt.Int(job.Attempt), spanToken.Int64(job.FencingToken)))
+		ctx = t.propagator.Extract(ctx, propagation.MapCarrier(j.Metadata))
+		ctx, span := t.Start(ctx, "attempt "+j.Kind, trace.WithSpanKind(trace.SpanKindConsumer), messaging("attempt", "process"), trace.WithAttributes(
+			messagingDestination.String(j.Queue), messageID(j.ID),
+			spanKind.String(j.Kind), spanQueue.String(j.Queue), spanJobID.Int64(j.ID),
+			spanAttempt.Int(j.Attempt), spanToken.Int64(j.FencingToken)))
 
-		outcome := "panic"
+		outcome := job.ReasonPanic
 		defer func() {
-			switch outcome {
-			case "success", "snoozed", "shutdown":
-				span.SetAttributes(spanOutcome.String(outcome))
-			default:
+			if job.IsFailure(outcome) {
 				t.fail(span, outcome, err)
+			} else {
+				span.SetAttributes(spanOutcome.String(outcome))
 			}
 			span.End()
 		}()
-		err = next(ctx, job)
-		outcome = attemptOutcome(ctx, err)
+		err = next(ctx, j)
+		// The database may yet refuse to store it, which the metrics count as "stale".
+		outcome = job.ReasonFor(err, context.Cause(ctx))
 		return err
 	}
-}
-
-// attemptOutcome is how the handler ended. The database may yet refuse to store
-// it, which the metrics count as "stale".
-func attemptOutcome(ctx context.Context, err error) string {
-	cause := context.Cause(ctx)
-	_, snoozed := errors.AsType[claim.Snooze](err)
-	switch {
-	case err == nil:
-		return "success"
-	case errors.Is(cause, worker.ErrLeaseLost):
-		return "stale"
-	case errors.Is(err, claim.ErrInDoubt):
-		return "in_doubt"
-	case snoozed:
-		return "snoozed"
-	case errors.Is(cause, worker.ErrShutdown):
-		return "shutdown"
-	case errors.Is(cause, context.DeadlineExceeded):
-		return "timeout"
-	}
-	return "error"
 }
 
 func (t *tracer) ledgerCall(ctx context.Context, method, key string) (context.Context, func(outcome string)) {

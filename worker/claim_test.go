@@ -79,9 +79,9 @@ func TestAClaimThatCommitsAfterItsConnectionBrokeIsHandedBack(t *testing.T) {
 
 	direct.Await(`SELECT true FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'`)
 	proxy.Reset()
-	testdb.Eventually(t, "the worker to search for the lost claim", func() bool { return proxy.Executed("name: Unclaim") > 0 })
-	surveys := proxy.Executed("name: Survey")
-	testdb.Eventually(t, "that search to end", func() bool { return proxy.Executed("name: Survey") > surveys })
+	testdb.Eventually(t, "the worker to search for the lost claim", func() bool { return proxy.Executed("name: ClaimedJobs") > 0 })
+	scans := proxy.Executed("name: ScanHeads")
+	testdb.Eventually(t, "that search to end", func() bool { return proxy.Executed("name: ScanHeads") > scans })
 	direct.Exec(`INSERT INTO released DEFAULT VALUES`)
 
 	direct.Await(`SELECT state = 'completed' FROM fencepost.jobs`)

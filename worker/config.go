@@ -13,7 +13,13 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/internal/conn"
+	"github.com/fencepost-go/fencepost/internal/dispatch"
+	"github.com/fencepost-go/fencepost/internal/engine"
 	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/internal/maintain"
+	"github.com/fencepost-go/fencepost/internal/report"
+	"github.com/fencepost-go/fencepost/internal/store"
 )
 
 const maxConcurrency = 100_000
@@ -76,9 +82,9 @@ func (c Config) resolved(pool *pgxpool.Pool) (Config, error) {
 		c.DirectPool = nil
 	}
 	if c.DirectPool == nil {
-		forJobs -= spareConns
+		forJobs -= conn.PerWorker
 	}
-	if err := c.checkPoolSize(pool, 1); err != nil {
+	if err := c.budget(pool).Check(1); err != nil {
 		return c, err
 	}
 	c.Concurrency = cmp.Or(c.Concurrency, min(forJobs, maxConcurrency))
@@ -88,12 +94,6 @@ func (c Config) resolved(pool *pgxpool.Pool) (Config, error) {
 	c.Queues = append([]string{}, c.Queues...) // not nil, which SQL would take for NULL
 	c.QueueCaps = maps.Clone(c.QueueCaps)
 	c.Middleware = slices.Clone(c.Middleware)
-	if c.Logger == nil {
-		c.Logger = slog.New(warningsOnly{slog.Default().Handler()})
-	}
-	if c.Observer == nil {
-		c.Observer = unobserved{}
-	}
 
 	var retentionErr error
 	c.Retention, retentionErr = c.Retention.resolved()
@@ -115,7 +115,7 @@ func (c Config) resolved(pool *pgxpool.Pool) (Config, error) {
 	}
 	for queue, limit := range c.QueueCaps {
 		errs = append(errs, input.Label("queue in QueueCaps", queue), between(fmt.Sprintf("QueueCaps[%q]", queue), limit, 1, maxConcurrency))
-		if !c.serves(queue) {
+		if !c.dispatching().Serves(queue) {
 			errs = append(errs, fmt.Errorf("QueueCaps names %q, which is not in Queues", queue))
 		}
 	}
@@ -125,17 +125,28 @@ func (c Config) resolved(pool *pgxpool.Pool) (Config, error) {
 	return c, nil
 }
 
-func (c *Config) serves(queue string) bool {
-	return len(c.Queues) == 0 || slices.Contains(c.Queues, queue)
+// forEngine returns a resolved config as the engine takes it.
+func (c Config) forEngine(pool *pgxpool.Pool) engine.Config {
+	var events report.Observer
+	if c.Observer != nil {
+		events = observer{c.Observer}
+	}
+	cfg := engine.Config{
+		Settings: c.dispatching(), Pool: pool, Budget: c.budget(pool), Lease: c.Lease, PollOnly: c.PollOnly,
+		Retention: maintain.Retention(c.Retention), Namespace: c.Namespace, Report: report.New(c.Logger, events),
+	}
+	if c.OnDead != nil {
+		cfg.OnDead = func(ctx context.Context, row *store.ClaimRow, cause error) { c.OnDead(ctx, rawJob(row), cause) }
+	}
+	return cfg
 }
 
-// controlTimeout bounds each of the worker's own round trips.
-func (c *Config) controlTimeout() time.Duration {
-	return min(max(c.Lease, 3*time.Second), 10*time.Second)
+func (c Config) dispatching() dispatch.Settings {
+	return dispatch.Settings{
+		Concurrency: c.Concurrency, Queues: c.Queues, QueueCaps: c.QueueCaps, PollInterval: c.PollInterval, ShutdownGrace: c.ShutdownGrace,
+	}
 }
 
-type warningsOnly struct{ slog.Handler }
-
-func (h warningsOnly) Enabled(ctx context.Context, level slog.Level) bool {
-	return level >= slog.LevelWarn && h.Handler.Enabled(ctx, level)
+func (c Config) budget(pool *pgxpool.Pool) conn.Budget {
+	return conn.Budget{Pool: cmp.Or(c.DirectPool, pool), Direct: c.DirectPool != nil}
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // DB is where jobs are enqueued: a pgx.Tx, *pgx.Conn or *pgxpool.Pool, or what
@@ -53,14 +52,3 @@ func (db sqlDB) QueryRow(ctx context.Context, query string, args ...any) pgx.Row
 type scanFunc func(dest ...any) error
 
 func (f scanFunc) Scan(dest ...any) error { return f(dest...) }
-
-// rowsOnly fits a DB to the generated code. The enqueue queries each return one row.
-type rowsOnly struct{ DB }
-
-func (rowsOnly) Exec(context.Context, string, ...any) (pgconn.CommandTag, error) {
-	return pgconn.CommandTag{}, errors.ErrUnsupported
-}
-
-func (rowsOnly) Query(context.Context, string, ...any) (pgx.Rows, error) {
-	return nil, errors.ErrUnsupported
-}

@@ -7,13 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/fencepost-go/fencepost/internal/enqueue"
 	"github.com/fencepost-go/fencepost/internal/input"
-	"github.com/fencepost-go/fencepost/internal/store"
-)
-
-const (
-	maxBatchJobs  = 100_000
-	maxBatchBytes = 32 << 20
 )
 
 // Enqueued is the outcome of enqueueing one job.
@@ -36,7 +31,11 @@ type NewJob struct {
 	Args     json.RawMessage
 	Metadata map[string]string
 
-	jobOptions
+	options enqueue.Options
+}
+
+func (j *NewJob) stored() enqueue.Job {
+	return enqueue.Job{Args: j.Args, Metadata: j.Metadata, Options: j.options}
 }
 
 // EnqueueFunc stores a batch of jobs, and returns one result for each.
@@ -74,8 +73,8 @@ func (k Kind[T]) enqueue(ctx context.Context, db DB, n int, item func(int) Item[
 		return nil, err
 	case db == nil:
 		return nil, k.enqueueError(errors.New("db is nil"))
-	case n > maxBatchJobs:
-		return nil, k.enqueueError(fmt.Errorf("the batch has %d jobs; the limit is %d", n, maxBatchJobs))
+	case n > enqueue.MaxBatchJobs:
+		return nil, k.enqueueError(fmt.Errorf("the batch has %d jobs; the limit is %d", n, enqueue.MaxBatchJobs))
 	case n == 0:
 		return nil, nil
 	}
@@ -83,10 +82,10 @@ func (k Kind[T]) enqueue(ctx context.Context, db DB, n int, item func(int) Item[
 	jobs := make([]NewJob, n)
 	for i, size := 0, 0; i < n; i++ {
 		if err := k.build(&jobs[i], item(i), opts); err != nil {
-			return nil, k.enqueueError(inBatch(i, n, err))
+			return nil, k.enqueueError(enqueue.InBatch(i, n, err))
 		}
-		if size += len(jobs[i].Args); size > maxBatchBytes {
-			return nil, k.enqueueError(batchTooLarge(i))
+		if size += len(jobs[i].Args); size > enqueue.MaxBatchBytes {
+			return nil, k.enqueueError(enqueue.TooLarge(i))
 		}
 	}
 
@@ -123,58 +122,26 @@ func (k Kind[T]) build(job *NewJob, item Item[T], shared []Option) (err error) {
 	if job.Args, err = input.Encode(item.Args); err != nil {
 		return fmt.Errorf("args: %w", err)
 	}
-	if job.limitKey, err = k.Limits.keyOf(item.Args); err != nil {
+	if job.options.LimitKey, err = k.Limits.keyOf(item.Args); err != nil {
 		return err
 	}
-	if job.limitKey != nil && job.queue != "" && job.queue != k.Queue {
-		return fmt.Errorf("a limited job runs in the queue of its kind, %q, and cannot go to %q", k.Queue, job.queue)
+	if job.options.LimitKey != nil && job.options.Queue != "" && job.options.Queue != k.Queue {
+		return fmt.Errorf("a limited job runs in the queue of its kind, %q, and cannot go to %q", k.Queue, job.options.Queue)
 	}
 	return nil
 }
 
 func (k Kind[T]) insert(ctx context.Context, db DB, jobs []NewJob) ([]Enqueued, error) {
-	if len(jobs) == 0 {
-		return nil, nil
+	batch := make([]enqueue.Job, len(jobs))
+	for i := range jobs {
+		batch[i] = jobs[i].stored()
 	}
-	if err := checkBatch(jobs, len(k.Middleware) > 0); err != nil {
-		return nil, err
+	inserted, err := enqueue.Insert(ctx, db, enqueue.Kind{Name: k.Name, Queue: k.Queue, MaxAttempts: k.MaxAttempts}, batch, len(k.Middleware) > 0)
+	results := slices.Grow([]Enqueued(nil), len(inserted))
+	for _, result := range inserted {
+		results = append(results, Enqueued(result))
 	}
-	unique := slices.ContainsFunc(jobs, func(j NewJob) bool { return j.uniqueKey != "" })
-	reply, err := k.send(ctx, store.New(rowsOnly{DB: db}), jobs, unique)
-	if store.SchemaMissing(err) {
-		return nil, fmt.Errorf("the fencepost schema is missing or outdated; %s: %w", store.MigrateHint, err)
-	}
-	if err != nil {
-		return nil, err
-	}
-
-	ids := make([]int64, 0, len(jobs))
-	if err := json.Unmarshal([]byte(reply), &ids); err != nil {
-		return nil, err
-	}
-	if !unique {
-		slices.Sort(ids) // RETURNING promises no order
-	}
-	results := make([]Enqueued, len(ids))
-	for i, id := range ids {
-		results[i] = Enqueued{ID: max(id, -id), Duplicate: id < 0}
-	}
-	return results, nil
-}
-
-// send runs the cheapest query that can store the jobs, and returns their ids as JSON.
-func (k Kind[T]) send(ctx context.Context, q *store.Queries, jobs []NewJob, unique bool) (string, error) {
-	if !unique && alike(jobs) {
-		return q.InsertJobsAlike(ctx, encodeAlike(jobs, k.Name, k.Queue, k.MaxAttempts))
-	}
-	batch, err := encodeBatch(jobs)
-	if err != nil {
-		return "", err
-	}
-	if unique {
-		return q.PutJobs(ctx, store.PutJobsParams{Kind: k.Name, Queue: k.Queue, MaxAttempts: int32(k.MaxAttempts), Jobs: batch})
-	}
-	return q.InsertJobs(ctx, store.InsertJobsParams{Kind: k.Name, Queue: k.Queue, MaxAttempts: int32(k.MaxAttempts), Jobs: batch})
+	return results, err
 }
 
 func (k Kind[T]) enqueueError(err error) error {

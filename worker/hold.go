@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/fencepost-go/fencepost/internal/claim"
+	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/store"
 	"github.com/fencepost-go/fencepost/retry"
 )
@@ -24,19 +24,20 @@ func HoldKeyRate(ctx context.Context, d time.Duration) error {
 }
 
 func holdRate(ctx context.Context, field string, d time.Duration) error {
-	c := claim.From(ctx)
-	if c == nil {
+	owner := effect.OwnerFrom(ctx)
+	if owner == nil {
 		return fmt.Errorf("fencepost: Hold%s needs the context of a running job", field)
 	}
-	if c.Lost() {
+	if owner.Lost() {
 		return ErrLeaseLost
 	}
-	got, err := store.New(c.Pool).HoldRate(ctx, store.HoldRateParams{
+	c := owner.Writer()
+	got, err := store.New(owner.Env().Pool).HoldRate(ctx, store.HoldRateParams{
 		JobID: c.JobID, FencingToken: c.FencingToken, LeaseToken: c.LeaseToken,
 		PerKey: field == "KeyRate", HoldUs: min(max(d, 0), retry.MaxDelay).Microseconds(),
 	})
 	switch {
-	case err != nil && c.Lost(): // losing the lease ended ctx under the query
+	case err != nil && owner.Lost(): // losing the lease ended ctx under the query
 		return ErrLeaseLost
 	case err != nil:
 		return fmt.Errorf("fencepost: hold the rate of kind %q: %w", c.Kind, err)

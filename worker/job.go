@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/fencepost-go/fencepost/internal/claim"
+	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/store"
 	"github.com/fencepost-go/fencepost/retry"
 )
@@ -17,9 +17,9 @@ var (
 	// ErrLeaseLost means that the attempt no longer owns the job, because its
 	// lease ran out or an operator cancelled it. It is the same value as
 	// ledger.ErrLeaseLost.
-	ErrLeaseLost = claim.ErrLeaseLost
+	ErrLeaseLost = job.ErrLeaseLost
 	// ErrShutdown means that the worker is stopping and its grace period is over.
-	ErrShutdown = errors.New("fencepost: the worker is shutting down")
+	ErrShutdown = job.ErrShutdown
 )
 
 // Job is one attempt at a job, as its handler sees it.
@@ -54,7 +54,7 @@ type Middleware func(next HandlerFunc) HandlerFunc
 // Snooze returns an error for a handler to return. The job runs again after d,
 // at most 7 days, without spending an attempt.
 func Snooze(d time.Duration) error {
-	return claim.Snooze{Delay: min(max(d, 0), retry.MaxDelay)}
+	return job.SnoozeError{Delay: min(max(d, 0), retry.MaxDelay)}
 }
 
 // Cancel returns an error for a handler to return. The job ends as cancelled,
@@ -64,29 +64,25 @@ func Cancel(reason error) error {
 	if reason == nil {
 		reason = errors.New("cancelled by its handler")
 	}
-	return cancelError{reason}
+	return job.CancelError{Reason: reason}
 }
 
-type cancelError struct{ error }
-
-func (e cancelError) Unwrap() error { return e.error }
-
 func rawJob(row *store.ClaimRow) Job[json.RawMessage] {
-	job := Job[json.RawMessage]{
+	raw := Job[json.RawMessage]{
 		ID: row.ID, Args: row.Args, Attempt: int(row.Attempt), MaxAttempts: int(row.MaxAttempts), FencingToken: row.FencingToken,
 		Kind: row.Kind, Queue: row.Queue, Priority: int(row.Priority), CreatedAt: row.CreatedAt, RunAt: row.RunAt,
 	}
 	if row.StartedAt != nil {
-		job.StartedAt = *row.StartedAt
+		raw.StartedAt = *row.StartedAt
 	}
 	if row.TickAt != nil {
-		job.TickAt = *row.TickAt
+		raw.TickAt = *row.TickAt
 	}
 	if row.Metadata != nil {
 		// Enqueueing stores only strings. Anything else was put there by hand, and is left out.
-		_ = json.Unmarshal(row.Metadata, &job.Metadata)
+		_ = json.Unmarshal(row.Metadata, &raw.Metadata)
 	}
-	return job
+	return raw
 }
 
 func withArgs[T any](raw Job[json.RawMessage], args T) Job[T] {

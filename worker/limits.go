@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/internal/store"
 )
 
 const (
@@ -87,6 +88,20 @@ func (l Limits[T]) keyOf(args T) (*string, error) {
 	return &key, input.Key("the key from Limits.Key", key)
 }
 
+// keyOfStored returns the key of a job that is in the database already. Jobs
+// that have none share the empty key, so that they still run, or fail visibly.
+func (l Limits[T]) keyOfStored(stored []byte) (key string) {
+	defer func() { _ = recover() }() // the user's Key, on args that it has never seen
+	args, err := input.Decode[T](stored)
+	if err != nil {
+		return ""
+	}
+	if found, err := l.keyOf(args); err == nil && found != nil {
+		key = *found
+	}
+	return key
+}
+
 func (r Rate) validate(field string) error {
 	if r == (Rate{}) {
 		return nil
@@ -108,5 +123,5 @@ func (r Rate) validate(field string) error {
 // step is the time between two starts, rounded up to what PostgreSQL keeps.
 func (r Rate) step() time.Duration {
 	per, unit := int64(cmp.Or(r.Per, time.Second)), int64(r.Limit)*int64(time.Microsecond)
-	return microseconds((per + unit - 1) / unit)
+	return store.Microseconds((per + unit - 1) / unit)
 }

@@ -3,6 +3,8 @@ package worker
 import (
 	"context"
 	"time"
+
+	"github.com/fencepost-go/fencepost/internal/report"
 )
 
 // Observer is told what a worker does. Its methods are called from many
@@ -22,17 +24,17 @@ type EventName string
 // The events.
 const (
 	// EventAttemptEnded has the Reason of worker_exit, and Wait and Duration.
-	EventAttemptEnded EventName = "attempt_ended"
+	EventAttemptEnded EventName = report.AttemptEnded
 	// EventLeaseRenewed is one lease extended.
-	EventLeaseRenewed EventName = "lease_renewed"
+	EventLeaseRenewed EventName = report.LeaseRenewed
 	// EventLeaseLost is a running attempt that could not keep its lease.
-	EventLeaseLost EventName = "lease_lost"
+	EventLeaseLost EventName = report.LeaseLost
 	// EventTakeover is an expired job that this worker reaped. Reason is its new state.
-	EventTakeover EventName = "takeover"
+	EventTakeover EventName = report.Takeover
 	// EventEviction is a stale transaction that this worker ended. It has no Kind or Queue.
-	EventEviction EventName = "eviction"
+	EventEviction EventName = report.Eviction
 	// EventStaleWriteBlocked has the Reason of stale_write_blocked.
-	EventStaleWriteBlocked EventName = "stale_write_blocked"
+	EventStaleWriteBlocked EventName = report.StaleWriteBlocked
 )
 
 // Event is one thing that happened in a worker.
@@ -46,10 +48,9 @@ type Event struct {
 	Wait, Duration time.Duration
 }
 
-type unobserved struct{}
+// observer is an Observer as the internal packages call it.
+type observer struct{ Observer }
 
-func (unobserved) Observe(context.Context, Event) {}
-
-func (unobserved) LedgerCall(ctx context.Context, _, _ string) (context.Context, func(string)) {
-	return ctx, func(string) {}
+func (o observer) Observe(ctx context.Context, e report.Event) {
+	o.Observer.Observe(ctx, Event{Name: EventName(e.Name), Kind: e.Kind, Queue: e.Queue, Reason: e.Reason, Wait: e.Wait, Duration: e.Duration})
 }

@@ -7,12 +7,10 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/internal/job"
 )
 
-const (
-	maxPriority = 1000
-	maxDelay    = 36500 * 24 * time.Hour
-)
+const maxDelay = 36500 * 24 * time.Hour
 
 // Option adjusts a job as it is enqueued. Of two that set the same thing, the
 // later one counts.
@@ -24,24 +22,11 @@ type option func(*NewJob) error
 
 func (o option) apply(j *NewJob) error { return o(j) }
 
-// jobOptions is what options set and middleware cannot.
-type jobOptions struct {
-	queue       string
-	priority    int
-	maxAttempts int
-	runAt       time.Time
-	delay       time.Duration
-	uniqueKey   string
-	uniqueFor   time.Duration
-	debounce    bool
-	limitKey    *string
-}
-
 // InQueue puts the job in another queue than its kind's. The jobs of a kind
 // with limits cannot be moved.
 func InQueue(name string) Option {
 	return option(func(j *NewJob) error {
-		j.queue = name
+		j.options.Queue = name
 		return input.Label("queue", name)
 	})
 }
@@ -50,15 +35,15 @@ func InQueue(name string) Option {
 // The default is 0.
 func Priority(p int) Option {
 	return option(func(j *NewJob) error {
-		j.priority = p
-		return between("priority", p, -maxPriority, maxPriority)
+		j.options.Priority = p
+		return between("priority", p, -job.MaxPriority, job.MaxPriority)
 	})
 }
 
 // RunAt keeps the job from starting before t. The zero time means now.
 func RunAt(t time.Time) Option {
 	return option(func(j *NewJob) error {
-		j.runAt, j.delay = t, 0
+		j.options.RunAt, j.options.Delay = t, 0
 		if year := t.UTC().Year(); !t.IsZero() && (year < 1970 || year > 9998) {
 			return fmt.Errorf("RunAt is %s; it must be in the years 1970 to 9998", t)
 		}
@@ -69,7 +54,7 @@ func RunAt(t time.Time) Option {
 // Delay keeps the job from starting until d after the enqueue, by the database clock.
 func Delay(d time.Duration) Option {
 	return option(func(j *NewJob) error {
-		j.runAt, j.delay = time.Time{}, d
+		j.options.RunAt, j.options.Delay = time.Time{}, d
 		return between("Delay", d, 0, maxDelay)
 	})
 }
@@ -77,7 +62,7 @@ func Delay(d time.Duration) Option {
 // MaxAttempts overrides the kind's MaxAttempts.
 func MaxAttempts(n int) Option {
 	return option(func(j *NewJob) error {
-		j.maxAttempts = n
+		j.options.MaxAttempts = n
 		return between("MaxAttempts", n, 1, maxMaxAttempts)
 	})
 }
@@ -101,7 +86,7 @@ func Metadata(entries map[string]string) Option {
 // twin added or changed since the snapshot is a serialization failure.
 func Unique(key string) Option {
 	return option(func(j *NewJob) error {
-		j.uniqueKey, j.uniqueFor, j.debounce = key, 0, false
+		j.options.UniqueKey, j.options.UniqueFor, j.options.Debounce = key, 0, false
 		return input.Key("unique key", key)
 	})
 }
@@ -111,7 +96,7 @@ func Unique(key string) Option {
 func UniqueFor(key string, d time.Duration) Option {
 	return option(func(j *NewJob) error {
 		err := Unique(key).apply(j)
-		j.uniqueFor = d
+		j.options.UniqueFor = d
 		return errors.Join(err, between("the period of UniqueFor", d, time.Microsecond, maxDelay))
 	})
 }
@@ -122,7 +107,7 @@ func UniqueFor(key string, d time.Duration) Option {
 func Debounce(key string) Option {
 	return option(func(j *NewJob) error {
 		err := Unique(key).apply(j)
-		j.debounce = true
+		j.options.Debounce = true
 		return err
 	})
 }

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"time"
+
+	"github.com/fencepost-go/fencepost/internal/clock"
+	"github.com/fencepost-go/fencepost/internal/maintain"
 )
 
 // Forever is the [Retention] period that turns that pruning off.
-const Forever time.Duration = 1<<63 - 1
+const Forever time.Duration = maintain.Forever
 
 // Retention says how long finished work is kept. Every worker prunes the whole
 // database by its own values, so give all workers the same.
@@ -22,7 +25,7 @@ type Retention struct {
 }
 
 func (r Retention) resolved() (Retention, error) {
-	r = Retention{cmp.Or(r.Completed, 7*day), cmp.Or(r.Cancelled, 7*day), cmp.Or(r.Dead, 180*day), cmp.Or(r.Scoped, Forever)}
+	r = Retention{cmp.Or(r.Completed, 7*clock.Day), cmp.Or(r.Cancelled, 7*clock.Day), cmp.Or(r.Dead, 180*clock.Day), cmp.Or(r.Scoped, Forever)}
 	return r, errors.Join(
 		between("Retention.Completed", r.Completed, time.Nanosecond, Forever),
 		between("Retention.Cancelled", r.Cancelled, time.Nanosecond, Forever),

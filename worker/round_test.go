@@ -45,11 +45,11 @@ func TestAClaimThatFailsSlowlyBlocksNoOutcome(t *testing.T) {
 	e.awaitCompleted(1)
 }
 
-func TestJobsRunWhileEverySurveyFails(t *testing.T) {
+func TestJobsRunWhileEveryScanFails(t *testing.T) {
 	t.Parallel()
 	direct := harness.New(t)
 	pool, proxy := direct.ProxiedPool()
-	lost := proxy.LoseReplies(1000, faultproxy.Contains("name: Survey"))
+	lost := proxy.LoseReplies(1000, faultproxy.Contains("name: ScanHeads"))
 	e := newDispatchEnv(t, pool, worker.Config{})
 	e.add(direct.DB, e.handle("job", "", nil), 30)
 	harness.Run(t, e.w)

@@ -2,20 +2,17 @@ package worker
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 
 	"github.com/fencepost-go/fencepost/internal/cron"
+	"github.com/fencepost-go/fencepost/internal/engine"
+	"github.com/fencepost-go/fencepost/internal/enqueue"
 	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/internal/maintain"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
-
-const maxCatchUp = 1000
 
 // Recurring says when a schedule enqueues its job.
 type Recurring struct {
@@ -47,97 +44,36 @@ type Recurring struct {
 // disagree, the definition is that of the live worker that started last.
 func Schedule[T any](w *Worker, kind Kind[T], when Recurring, args T, opts ...Option) {
 	when.Name = cmp.Or(when.Name, kind.Name)
-	var s *schedule
+	var s maintain.Schedule
 	kind, err := kind.resolved()
 	if err == nil {
 		if s, err = kind.schedule(when, args, opts); err != nil {
 			err = fmt.Errorf("fencepost: schedule %.140q: %w", when.Name, err)
 		}
 	}
-	w.register(func() error {
-		switch {
-		case err != nil:
-			return err
-		case w.schedules[when.Name] != nil:
-			return fmt.Errorf("fencepost: schedule %q is registered twice; give each its own Recurring.Name", when.Name)
-		}
-		w.schedules[when.Name] = s
-		return nil
-	})
+	engine.Of(w).AddSchedule(s, err)
 }
 
-// schedule is a checked definition, without its type parameter.
-type schedule struct {
-	spec cron.Spec
-	row  store.DeclareScheduleParams
-}
-
-func (k Kind[T]) schedule(when Recurring, args T, opts []Option) (*schedule, error) {
+func (k Kind[T]) schedule(when Recurring, args T, opts []Option) (s maintain.Schedule, _ error) {
 	var job NewJob
 	spec, err := cron.Parse(when.Spec, when.Zone)
-	err = errors.Join(err, input.Label("name", when.Name), between("CatchUp", when.CatchUp, 0, maxCatchUp),
-		k.build(&job, Item[T]{Args: args}, opts), job.check())
+	err = errors.Join(err, input.Label("name", when.Name), between("CatchUp", when.CatchUp, 0, maintain.MaxCatchUp),
+		k.build(&job, Item[T]{Args: args}, opts), new(job.stored()).Check())
 	switch {
 	case err != nil:
-		return nil, err
-	case !job.runAt.IsZero() || job.delay != 0:
-		return nil, errors.New("RunAt and Delay do not apply; a scheduled job is due at its tick")
-	case job.uniqueKey != "":
-		return nil, errors.New("Unique, UniqueFor and Debounce do not apply; to keep runs from overlapping, set the kind's Limits.Concurrency to 1")
-	case when.CatchUp*len(job.Args) > maxBatchBytes:
-		return nil, fmt.Errorf("CatchUp is %d and the args are %d bytes; together they may make %d bytes", when.CatchUp, len(job.Args), maxBatchBytes)
+		return s, err
+	case !job.options.RunAt.IsZero() || job.options.Delay != 0:
+		return s, errors.New("RunAt and Delay do not apply; a scheduled job is due at its tick")
+	case job.options.UniqueKey != "":
+		return s, errors.New("Unique, UniqueFor and Debounce do not apply; to keep runs from overlapping, set the kind's Limits.Concurrency to 1")
+	case when.CatchUp*len(job.Args) > enqueue.MaxBatchBytes:
+		return s, fmt.Errorf("CatchUp is %d and the args are %d bytes; together they may make %d bytes", when.CatchUp, len(job.Args), enqueue.MaxBatchBytes)
 	}
 	metadata, _ := json.Marshal(job.Metadata) // strings only
-	return &schedule{spec: spec, row: store.DeclareScheduleParams{
+	return maintain.Schedule{Spec: spec, Row: store.DeclareScheduleParams{
 		Name: when.Name, Spec: spec.String(), Zone: spec.Zone(), CatchUp: int32(when.CatchUp),
-		Kind: k.Name, Queue: cmp.Or(job.queue, k.Queue), Priority: int32(job.priority),
-		MaxAttempts: int32(cmp.Or(job.maxAttempts, k.MaxAttempts)), LimitKey: job.limitKey,
+		Kind: k.Name, Queue: cmp.Or(job.options.Queue, k.Queue), Priority: int32(job.options.Priority),
+		MaxAttempts: int32(cmp.Or(job.options.MaxAttempts, k.MaxAttempts)), LimitKey: job.options.LimitKey,
 		Args: string(job.Args), Metadata: string(metadata),
 	}}, nil
-}
-
-// storeSchedules writes the run's schedules as it starts.
-func (r *run) storeSchedules(ctx context.Context) error {
-	if len(r.schedules) == 0 {
-		return nil
-	}
-	var mine []store.SchedulesToDeclareRow
-	err := r.control.write(ctx, r.findSchedules(ctx, true, &mine)...)
-	if err == nil {
-		err = r.declareSchedules(ctx, true, mine)
-	}
-	if err != nil {
-		return fmt.Errorf("fencepost: store the schedules: %w", err)
-	}
-	return nil
-}
-
-// findSchedules returns the steps that find which schedules the run should write.
-func (r *run) findSchedules(ctx context.Context, starting bool, mine *[]store.SchedulesToDeclareRow) []store.Step {
-	if len(r.schedules) == 0 {
-		return nil
-	}
-	params := store.SchedulesToDeclareParams{Names: slices.Collect(maps.Keys(r.schedules)), Starting: starting, WorkerID: r.id}
-	return []store.Step{func(q *store.Queries) (err error) {
-		*mine, err = q.SchedulesToDeclare(ctx, params)
-		return err
-	}}
-}
-
-func (r *run) declareSchedules(ctx context.Context, starting bool, mine []store.SchedulesToDeclareRow) error {
-	// Sorted, so that all workers lock the rows in one order.
-	slices.SortFunc(mine, func(a, b store.SchedulesToDeclareRow) int { return strings.Compare(a.Name, b.Name) })
-	for some := range slices.Chunk(mine, scheduleBatch) {
-		steps := make([]store.Step, len(some))
-		for i, found := range some {
-			s := r.schedules[found.Name]
-			row := s.row
-			row.WorkerID, row.Starting, row.NextAt = r.id, starting, s.spec.Next(found.Since)
-			steps[i] = func(q *store.Queries) error { return q.DeclareSchedule(ctx, row) }
-		}
-		if err := r.control.write(ctx, steps...); err != nil {
-			return err
-		}
-	}
-	return nil
 }

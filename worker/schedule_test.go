@@ -222,7 +222,7 @@ func (*scheduleSteps) TraceBatchStart(ctx context.Context, _ *pgx.Conn, _ pgx.Tr
 }
 func (*scheduleSteps) TraceBatchEnd(context.Context, *pgx.Conn, pgx.TraceBatchEndData) {}
 func (s *scheduleSteps) TraceBatchQuery(_ context.Context, _ *pgx.Conn, data pgx.TraceBatchQueryData) {
-	if strings.Contains(data.SQL, "name: Chores") {
+	if strings.Contains(data.SQL, "name: DueMaintenance") {
 		s.Add(1)
 	}
 }

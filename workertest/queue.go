@@ -7,8 +7,6 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/store"
 	"github.com/fencepost-go/fencepost/worker"
@@ -25,7 +23,7 @@ func Enqueued[T any](ctx context.Context, db worker.DB, kind worker.Kind[T]) ([]
 		return nil, fmt.Errorf("workertest: %w", err)
 	}
 	var jobs []worker.Job[T]
-	reply, err := store.New(oneRow{db: db}).QueuedOfKind(ctx, kind.Name)
+	reply, err := store.OneRow(db).QueuedOfKind(ctx, kind.Name)
 	if err == nil {
 		jobs, err = input.Decode[[]worker.Job[T]]([]byte(reply))
 	}
@@ -61,14 +59,4 @@ func asJSON[T any](args []T) (text []byte, value any, err error) {
 		value, err = input.Decode[any](text)
 	}
 	return text, value, err
-}
-
-// oneRow fits a worker.DB to generated code that calls only QueryRow.
-type oneRow struct {
-	store.DBTX
-	db worker.DB
-}
-
-func (r oneRow) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
-	return r.db.QueryRow(ctx, sql, args...)
 }

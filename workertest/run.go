@@ -9,7 +9,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/fencepost-go/fencepost/internal/claim"
+	"github.com/fencepost-go/fencepost/internal/dispatch"
+	"github.com/fencepost-go/fencepost/internal/engine"
 	"github.com/fencepost-go/fencepost/internal/store"
 	"github.com/fencepost-go/fencepost/worker"
 )
@@ -39,14 +40,12 @@ func Run(ctx context.Context, w *worker.Worker, jobID int64) (Outcome, error) {
 	if w == nil {
 		return Outcome{}, errors.New("workertest: the worker is nil")
 	}
-	return attempt(ctx, w, &claim.Rig{JobID: jobID})
+	return attempt(ctx, w, jobID, engine.Hooks{})
 }
 
-func attempt(ctx context.Context, w *worker.Worker, rig *claim.Rig) (Outcome, error) {
-	out := Outcome{JobID: rig.JobID}
-	rig.Exit = func(e claim.Exit) { out.State, out.Reason, out.Err = e.State, e.Reason, e.Err }
-	err := w.Drain(claim.WithRig(ctx, rig))
-	return out, err
+func attempt(ctx context.Context, w *worker.Worker, jobID int64, hooks engine.Hooks) (Outcome, error) {
+	out, err := engine.Of(w).RunOne(ctx, jobID, hooks)
+	return Outcome{JobID: jobID, State: out.State, Reason: out.Reason, Err: out.Err}, err
 }
 
 // RunToEnd runs a queued job, and every job enqueued after it that w handles,
@@ -63,6 +62,7 @@ func RunToEnd(ctx context.Context, pool *pgxpool.Pool, w *worker.Worker, jobID i
 
 // driver takes a job and its followers to their end.
 type driver struct {
+	pool   *pgxpool.Pool
 	q      *store.Queries
 	worker *worker.Worker
 	first  int64
@@ -78,7 +78,7 @@ func newDriver(pool *pgxpool.Pool, w *worker.Worker, jobID int64) (*driver, erro
 		return nil, errors.New("workertest: the pool or the worker is nil")
 	}
 	return &driver{
-		q: store.New(pool), worker: w, first: jobID, last: map[int64]Outcome{}, foreign: map[string]bool{},
+		pool: pool, q: store.New(pool), worker: w, first: jobID, last: map[int64]Outcome{}, foreign: map[string]bool{},
 		attempt: func(ctx context.Context, jobID int64) (Outcome, error) { return Run(ctx, w, jobID) },
 	}, nil
 }
@@ -128,7 +128,7 @@ func (d *driver) visit(ctx context.Context, job store.QueuedFromRow) error {
 	if d.foreign[job.Kind] {
 		return nil
 	}
-	if err := d.step(ctx, job.ID); !errors.Is(err, claim.ErrNotClaimed) {
+	if err := d.step(ctx, job.ID); !errors.Is(err, dispatch.ErrNotClaimed) {
 		return err
 	}
 	still, err := d.waiting(ctx, job.ID)

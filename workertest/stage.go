@@ -7,8 +7,13 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 
-	"github.com/fencepost-go/fencepost/internal/claim"
+	"github.com/fencepost-go/fencepost/internal/effect"
+	"github.com/fencepost-go/fencepost/internal/engine"
+	"github.com/fencepost-go/fencepost/internal/job"
+	"github.com/fencepost-go/fencepost/internal/lease"
+	"github.com/fencepost-go/fencepost/internal/maintain"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
@@ -21,7 +26,7 @@ type stage struct {
 
 	mu     sync.Mutex
 	passed []Boundary
-	victim *claim.Claim
+	victim *effect.JobOwner
 }
 
 // play returns what the scenario's check said, or why it was not asked.
@@ -58,7 +63,7 @@ func (s *stage) boundaries() []Boundary {
 
 // pass notes a boundary, and reports whether the fault strikes at this one, and
 // whether it has struck this claim, here or before.
-func (s *stage) pass(c *claim.Claim, b claim.Boundary) (here, struck bool) {
+func (s *stage) pass(c *effect.JobOwner, b effect.Boundary) (here, struck bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.passed = append(s.passed, Boundary{Kind: c.Kind, Attempt: int(c.Attempt), Point: string(b.Point), Key: b.Key, Scope: b.Scope})
@@ -70,9 +75,9 @@ func (s *stage) pass(c *claim.Claim, b claim.Boundary) (here, struck bool) {
 
 // watch makes one attempt, and stages the fault if the attempt reaches it.
 func (s *stage) watch(ctx context.Context, jobID int64) (out Outcome, err error) {
-	halted, resume, done := make(chan *claim.Claim, 1), make(chan struct{}), make(chan struct{})
-	rig := &claim.Rig{JobID: jobID, Reach: func(ctx context.Context, b claim.Boundary) {
-		c := claim.From(ctx)
+	halted, resume, done := make(chan *effect.JobOwner, 1), make(chan struct{}), make(chan struct{})
+	var frozen atomic.Bool
+	hooks := engine.Hooks{Frozen: frozen.Load, AtBoundary: func(_ context.Context, c *effect.JobOwner, b effect.Boundary) {
 		here, struck := s.pass(c, b)
 		if here {
 			halted <- c
@@ -87,13 +92,15 @@ func (s *stage) watch(ctx context.Context, jobID int64) (out Outcome, err error)
 	}}
 	go func() {
 		defer close(done)
-		out, err = attempt(ctx, s.worker, rig)
+		out, err = attempt(ctx, s.worker, jobID, hooks)
 	}()
 
 	var faultErr error
 	select {
 	case <-done:
 	case c := <-halted:
+		// Otherwise what a woken handler does would depend on how long its successor took.
+		frozen.Store(s.fault == Takeover)
 		faultErr = s.strike(ctx, c)
 	}
 	close(resume)
@@ -105,30 +112,28 @@ func (s *stage) watch(ctx context.Context, jobID int64) (out Outcome, err error)
 }
 
 // strike does what the rest of a fleet would while the claim's handler stands still.
-func (s *stage) strike(ctx context.Context, c *claim.Claim) error {
-	// Otherwise what a woken handler does would depend on how long its successor took.
-	c.Rig.Unaware.Store(s.fault == Takeover)
-	if err := s.oust(ctx, c); err != nil {
+func (s *stage) strike(ctx context.Context, c *effect.JobOwner) error {
+	if err := s.takeOver(ctx, c); err != nil {
 		return fmt.Errorf("take job %d from its worker: %w", c.JobID, err)
 	}
 	if s.fault == Crash {
-		c.Lose()
+		c.GiveUp()
 		return nil
 	}
 	return s.settle(ctx)
 }
 
-func (s *stage) oust(ctx context.Context, c *claim.Claim) error {
-	held := store.OustClaimParams{ID: c.JobID, LeaseToken: c.LeaseToken}
+func (s *stage) takeOver(ctx context.Context, c *effect.JobOwner) error {
+	held := store.EvictClaimParams{ID: c.JobID, LeaseToken: c.LeaseToken}
 	// Before, since the handler may have its job's row locked, and after, since
 	// another of its goroutines may have begun a transaction in between.
-	if err := s.q.EvictClaim(ctx, store.EvictClaimParams(held)); err != nil {
+	if err := s.q.EvictClaim(ctx, held); err != nil {
 		return err
 	}
-	state, err := s.q.OustClaim(ctx, held)
+	state, err := maintain.TakeOver(ctx, s.pool, c.Claim)
 	if err != nil {
 		return err
 	}
-	s.last[c.JobID] = Outcome{JobID: c.JobID, State: state, Reason: claim.LeaseExpired, Err: claim.ErrLeaseLost}
-	return s.q.EvictClaim(ctx, store.EvictClaimParams(held))
+	s.last[c.JobID] = Outcome{JobID: c.JobID, State: state, Reason: lease.Expired, Err: job.ErrLeaseLost}
+	return s.q.EvictClaim(ctx, held)
 }

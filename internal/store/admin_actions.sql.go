@@ -47,24 +47,6 @@ func (q *Queries) AdminAnswer(ctx context.Context, arg AdminAnswerParams) error 
 	return err
 }
 
-const adminCancel = `-- name: AdminCancel :exec
-UPDATE fencepost.jobs j
-SET state = 'cancelled', finished_at = statement_timestamp(), last_owner = coalesce(j.lease_owner, j.last_owner),
-    history = fencepost.remember(j, 'cancelled_by_operator', $1::text),
-    lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
-WHERE j.id = ANY ($2::bigint[])
-`
-
-type AdminCancelParams struct {
-	Note string
-	Ids  []int64
-}
-
-func (q *Queries) AdminCancel(ctx context.Context, arg AdminCancelParams) error {
-	_, err := q.db.Exec(ctx, adminCancel, arg.Note, arg.Ids)
-	return err
-}
-
 const adminFindCall = `-- name: AdminFindCall :one
 SELECT e.scope, e.key FROM fencepost.side_effects e
 WHERE e.idempotency_key = ANY ($1::text[]) LIMIT 1

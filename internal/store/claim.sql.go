@@ -14,10 +14,10 @@ import (
 
 const claim = `-- name: Claim :many
 WITH candidates AS (
-    SELECT due.version, due.priority, due.run_at, due.id AS place, source.room, source.standing
+    SELECT due.version, due.priority, due.run_at, due.id AS place, source.free_slots, source.slots_held
     FROM (
         SELECT unnest($4::text[]) AS kind, unnest($5::text[]) AS queue,
-            unnest($6::integer[]) AS room, unnest($7::float8[]) AS standing,
+            unnest($6::integer[]) AS free_slots, unnest($7::float8[]) AS slots_held,
             unnest($8::integer[]) AS first_lane, unnest($9::integer[]) AS last_lane
     ) source, LATERAL (
         SELECT found.version, found.id, found.priority, found.run_at
@@ -40,7 +40,7 @@ WITH candidates AS (
                 ORDER BY j.run_at, j.id FOR UPDATE SKIP LOCKED
             ) known
         ) found
-        LIMIT source.room
+        LIMIT source.free_slots
     ) due
     WHERE source.queue <> ALL (ARRAY(SELECT p.queue::text FROM fencepost.pauses p WHERE p.paused_until > statement_timestamp()))
         AND source.kind <> ALL (ARRAY(SELECT k.name::text FROM fencepost.kinds k WHERE k.limited))
@@ -53,12 +53,12 @@ WITH candidates AS (
     WHERE cardinality($16::text[]) > 0
 ), picked AS MATERIALIZED (
     SELECT ranked.version FROM (
-        SELECT c.version, c.room, c.standing,
-            row_number() OVER (PARTITION BY c.standing ORDER BY c.priority DESC, c.run_at, c.place ROWS UNBOUNDED PRECEDING) AS nth
+        SELECT c.version, c.free_slots, c.slots_held,
+            row_number() OVER (PARTITION BY c.slots_held ORDER BY c.priority DESC, c.run_at, c.place ROWS UNBOUNDED PRECEDING) AS nth
         FROM candidates c
     ) ranked
-    WHERE ranked.nth <= ranked.room
-    ORDER BY ranked.nth + ranked.standing LIMIT $17::integer
+    WHERE ranked.nth <= ranked.free_slots
+    ORDER BY ranked.nth + ranked.slots_held LIMIT $17::integer
 )
 UPDATE fencepost.jobs j
 SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token + 1,
@@ -76,16 +76,16 @@ type ClaimParams struct {
 	LeaseUs          int64
 	Kinds            []string
 	Queues           []string
-	Rooms            []int32
-	Standings        []float64
+	FreeSlots        []int32
+	SlotsHeld        []float64
 	FirstLanes       []int32
 	LastLanes        []int32
 	Priorities       []int32
 	Ceilings         []int32
 	AfterTimes       []time.Time
 	AfterIds         []int64
-	LimitedRooms     []int32
-	LimitedStandings []float64
+	LimitedFreeSlots []int32
+	LimitedSlotsHeld []float64
 	LimitedKinds     []string
 	Slots            int32
 }
@@ -112,9 +112,9 @@ type ClaimRow struct {
 // worker knows there, highest first. A lane is read from its cursor, which skips
 // dead index entries, and stops at the present, which skips jobs for later. The
 // gap above each lane catches a priority that is new. The scans are lazy: each
-// source locks at most its room.
+// source locks at most its free slots.
 //
-// Slots then go to the queue that holds the fewest (its standing), and within a
+// Slots then go to the queue that holds the fewest (slots_held), and within a
 // queue by priority, run_at and id. Locked rows are updated by ctid, which saves
 // a second descent; one that changed since the snapshot is left for next time.
 func (q *Queries) Claim(ctx context.Context, arg ClaimParams) ([]ClaimRow, error) {
@@ -124,16 +124,16 @@ func (q *Queries) Claim(ctx context.Context, arg ClaimParams) ([]ClaimRow, error
 		arg.LeaseUs,
 		arg.Kinds,
 		arg.Queues,
-		arg.Rooms,
-		arg.Standings,
+		arg.FreeSlots,
+		arg.SlotsHeld,
 		arg.FirstLanes,
 		arg.LastLanes,
 		arg.Priorities,
 		arg.Ceilings,
 		arg.AfterTimes,
 		arg.AfterIds,
-		arg.LimitedRooms,
-		arg.LimitedStandings,
+		arg.LimitedFreeSlots,
+		arg.LimitedSlotsHeld,
 		arg.LimitedKinds,
 		arg.Slots,
 	)

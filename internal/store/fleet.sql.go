@@ -44,15 +44,15 @@ func (q *Queries) DeclareKinds(ctx context.Context, arg DeclareKindsParams) erro
 const heartbeat = `-- name: Heartbeat :exec
 WITH counted AS (
     INSERT INTO fencepost.activity AS a (minute, queue, completed, failed)
-    SELECT date_trunc('minute', statement_timestamp()), unnest($11::text[]),
-        unnest($12::bigint[]), unnest($13::bigint[])
+    SELECT date_trunc('minute', statement_timestamp()), unnest($10::text[]),
+        unnest($11::bigint[]), unnest($12::bigint[])
     ON CONFLICT (minute, queue) DO UPDATE
     SET completed = a.completed + excluded.completed, failed = a.failed + excluded.failed
 )
 INSERT INTO fencepost.workers (id, expires_at, host, pid, pool_id, kinds, queues, concurrency, running, stuck)
 VALUES ($1::text, statement_timestamp() + $2::bigint * interval '1 microsecond',
-    $3::text, $4::integer, $5::text, $6::text[], $7::text[],
-    $8::integer, $9::integer, $10::integer)
+    $3::text, $4::integer, '', $5::text[], $6::text[],
+    $7::integer, $8::integer, $9::integer)
 ON CONFLICT (id) DO UPDATE
 SET seen_at = excluded.seen_at, expires_at = excluded.expires_at, running = excluded.running, stuck = excluded.stuck
 `
@@ -62,7 +62,6 @@ type HeartbeatParams struct {
 	TtlUs        int64
 	Host         string
 	Pid          int32
-	PoolID       string
 	Kinds        []string
 	Queues       []string
 	Concurrency  int32
@@ -74,13 +73,13 @@ type HeartbeatParams struct {
 }
 
 // Also adds the attempts that ended since the last one to the activity chart.
+// Only workers of the first release use pool_id.
 func (q *Queries) Heartbeat(ctx context.Context, arg HeartbeatParams) error {
 	_, err := q.db.Exec(ctx, heartbeat,
 		arg.ID,
 		arg.TtlUs,
 		arg.Host,
 		arg.Pid,
-		arg.PoolID,
 		arg.Kinds,
 		arg.Queues,
 		arg.Concurrency,
@@ -100,26 +99,4 @@ DELETE FROM fencepost.workers w WHERE w.id = $1::text
 func (q *Queries) Leave(ctx context.Context, id string) error {
 	_, err := q.db.Exec(ctx, leave, id)
 	return err
-}
-
-const lockPool = `-- name: LockPool :exec
-SELECT pg_advisory_xact_lock(hashtextextended('fencepost:pool:' || $1::text, 0))
-`
-
-// Workers that start together on one pool take turns to count each other.
-func (q *Queries) LockPool(ctx context.Context, poolID string) error {
-	_, err := q.db.Exec(ctx, lockPool, poolID)
-	return err
-}
-
-const workersOnPool = `-- name: WorkersOnPool :one
-SELECT count(*) FROM fencepost.workers w
-WHERE w.pool_id = $1::text AND w.expires_at > statement_timestamp()
-`
-
-func (q *Queries) WorkersOnPool(ctx context.Context, poolID string) (int64, error) {
-	row := q.db.QueryRow(ctx, workersOnPool, poolID)
-	var count int64
-	err := row.Scan(&count)
-	return count, err
 }

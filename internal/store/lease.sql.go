@@ -9,12 +9,44 @@ import (
 	"context"
 )
 
+const claimedJobs = `-- name: ClaimedJobs :many
+SELECT j.id, j.fencing_token, j.lease_token::bigint AS lease_token FROM fencepost.jobs j
+WHERE j.state = 'running' AND j.lease_token = ANY ($1::bigint[])
+`
+
+type ClaimedJobsRow struct {
+	ID           int64
+	FencingToken int64
+	LeaseToken   int64
+}
+
+// Finds the jobs of claims whose replies were lost.
+func (q *Queries) ClaimedJobs(ctx context.Context, leaseTokens []int64) ([]ClaimedJobsRow, error) {
+	rows, err := q.db.Query(ctx, claimedJobs, leaseTokens)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []ClaimedJobsRow
+	for rows.Next() {
+		var i ClaimedJobsRow
+		if err := rows.Scan(&i.ID, &i.FencingToken, &i.LeaseToken); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const owners = `-- name: Owners :many
 SELECT j.id, j.state, j.fencing_token, coalesce(j.lease_token, 0)::bigint AS lease_token,
     coalesce(j.lease_expires_at > statement_timestamp(), false)::boolean AS live,
     ARRAY(SELECT (h.entry -> 'token')::bigint FROM jsonb_array_elements(j.history) AS h (entry)
         WHERE h.entry ->> 'event' IN ('lease_expired', 'cancelled_by_operator') AND h.entry -> 'owner' IS NOT NULL
-    )::bigint[] AS ousted
+    )::bigint[] AS taken_from
 FROM fencepost.jobs j WHERE j.id = ANY ($1::bigint[])
 `
 
@@ -24,7 +56,7 @@ type OwnersRow struct {
 	FencingToken int64
 	LeaseToken   int64
 	Live         bool
-	Ousted       []int64
+	TakenFrom    []int64
 }
 
 // Says who owns these jobs, and which tokens had the job taken from them.
@@ -43,7 +75,7 @@ func (q *Queries) Owners(ctx context.Context, ids []int64) ([]OwnersRow, error) 
 			&i.FencingToken,
 			&i.LeaseToken,
 			&i.Live,
-			&i.Ousted,
+			&i.TakenFrom,
 		); err != nil {
 			return nil, err
 		}

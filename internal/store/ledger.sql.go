@@ -213,21 +213,21 @@ WHERE e.scope = $3::text AND e.key = $4::text AND EXISTS (
 `
 
 type ParkOnCallParams struct {
-	JobID        int64
-	Misfit       string
-	Scope        string
-	Key          string
-	FencingToken int64
-	LeaseToken   int64
+	JobID         int64
+	DecodeProblem string
+	Scope         string
+	Key           string
+	FencingToken  int64
+	LeaseToken    int64
 }
 
 // Notes that the job waits for an answer. The row keeps naming the claim that
 // made the call, so the gate does not fire; the lock on the job stands in for it.
-// A misfit says why an operator's result is of no use, and takes it back.
+// A decode_problem says why an operator's result is of no use, and takes it back.
 func (q *Queries) ParkOnCall(ctx context.Context, arg ParkOnCallParams) error {
 	_, err := q.db.Exec(ctx, parkOnCall,
 		arg.JobID,
-		arg.Misfit,
+		arg.DecodeProblem,
 		arg.Scope,
 		arg.Key,
 		arg.FencingToken,

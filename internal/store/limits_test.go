@@ -56,7 +56,7 @@ func (s *session) limitedCycle(want int) map[string]int {
 	claim := func(ctx context.Context, q *store.Queries) error {
 		rows, err := q.Claim(ctx, store.ClaimParams{
 			LeaseToken: 7, Owner: "test", LeaseUs: time.Hour.Microseconds(), Slots: 4,
-			LimitedKinds: []string{"mine"}, LimitedRooms: []int32{4}, LimitedStandings: []float64{0},
+			LimitedKinds: []string{"mine"}, LimitedFreeSlots: []int32{4}, LimitedSlotsHeld: []float64{0},
 		})
 		for _, row := range rows {
 			jobs.Ids, jobs.FencingTokens, jobs.LeaseTokens = append(jobs.Ids, row.ID), append(jobs.FencingTokens, row.FencingToken), append(jobs.LeaseTokens, 7)
@@ -68,8 +68,8 @@ func (s *session) limitedCycle(want int) map[string]int {
 		s.t.Fatalf("claimed %d jobs, want %d", len(jobs.Ids), want)
 	}
 	costs["Claim beside running jobs"] = s.buffers(claim)
-	costs["Survey"] = s.buffers(func(ctx context.Context, q *store.Queries) error {
-		_, err := q.Survey(ctx, []string{"mine"})
+	costs["ScanHeads"] = s.buffers(func(ctx context.Context, q *store.Queries) error {
+		_, err := q.ScanHeads(ctx, []string{"mine"})
 		return err
 	})
 	costs["Complete"] = s.buffers(func(ctx context.Context, q *store.Queries) error {

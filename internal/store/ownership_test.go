@@ -2,7 +2,6 @@ package store_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"testing"
@@ -12,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/admin"
-	"github.com/fencepost-go/fencepost/internal/claim"
+	"github.com/fencepost-go/fencepost/internal/lease"
 	"github.com/fencepost-go/fencepost/internal/store"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
@@ -104,27 +103,21 @@ var byBothTokens = map[string]statement{
 		b.Queue(`SET CONSTRAINTS ALL IMMEDIATE`)
 		return true, tx.SendBatch(ctx, &b).Close()
 	},
-	"Judge": func(ctx context.Context, tx pgx.Tx, as tokens) (bool, error) {
-		jobs, err := store.New(tx).Owners(ctx, []int64{1})
-		c := claim.Claim{JobID: 1, FencingToken: as.fencing, LeaseToken: as.lease}
-		return err == nil && c.Judge(jobs[0]).Owner, err
+	"CheckOwnership": func(ctx context.Context, tx pgx.Tx, as tokens) (bool, error) {
+		o, err := lease.Claim{JobID: 1, FencingToken: as.fencing, LeaseToken: as.lease}.CheckOwnership(ctx, tx)
+		return o.Owner, err
 	},
 }
 
 var byLeaseToken = map[string]statement{
-	"Redo": func(ctx context.Context, tx pgx.Tx, as tokens) (bool, error) {
-		return one(store.New(tx).Redo(ctx, store.RedoParams{Ids: []int64{1}, LeaseTokens: []int64{as.lease}, Scopes: []string{"s"}, Keys: []string{"lost"}}))
+	"ClaimedJobs": func(ctx context.Context, tx pgx.Tx, as tokens) (bool, error) {
+		return one(store.New(tx).ClaimedJobs(ctx, []int64{as.lease}))
 	},
-	"Unclaim": func(ctx context.Context, tx pgx.Tx, as tokens) (bool, error) {
-		n, err := store.New(tx).Unclaim(ctx, []int64{as.lease})
-		return n == 1, err
-	},
-	"OustClaim": func(ctx context.Context, tx pgx.Tx, as tokens) (bool, error) {
-		_, err := store.New(tx).OustClaim(ctx, store.OustClaimParams{ID: 1, LeaseToken: as.lease})
-		if errors.Is(err, pgx.ErrNoRows) {
-			return false, nil
+	"ExpireLease": func(ctx context.Context, tx pgx.Tx, as tokens) (expired bool, err error) {
+		if err = store.New(tx).ExpireLease(ctx, store.ExpireLeaseParams{ID: 1, LeaseToken: as.lease}); err == nil {
+			err = tx.QueryRow(ctx, `SELECT lease_expires_at = '-infinity' FROM fencepost.jobs`).Scan(&expired)
 		}
-		return true, err
+		return expired, err
 	},
 	"StaleTags": func(ctx context.Context, tx pgx.Tx, as tokens) (bool, error) {
 		stale, err := store.New(tx).StaleTags(ctx, []string{fmt.Sprintf("1 fencepost:job:1:%d", as.lease)})
@@ -165,7 +158,7 @@ func TestEachStatementKnowsTheOwnerByItsTokens(t *testing.T) {
 }
 
 func reap(ctx context.Context, tx pgx.Tx, _ tokens) (bool, error) {
-	return one(store.New(tx).Reap(ctx, 1))
+	return one(store.New(tx).Reap(ctx, store.ReapParams{Batch: 1}))
 }
 
 // checkExcluded wants each statement to succeed, except while another transaction has the job locked.
@@ -194,7 +187,7 @@ func TestNoJobLeavesItsOwnerDuringAGatedCommit(t *testing.T) {
 	testdb.Exec(t, pool, `UPDATE fencepost.jobs SET lease_expires_at = now()`)
 	checkExcluded(t, pool, "FOR KEY SHARE", map[string]statement{
 		"Reap": reap, "Complete": byBothTokens["Complete"], "Fail": byBothTokens["Fail"],
-		"Redo": byLeaseToken["Redo"], "Unclaim": byLeaseToken["Unclaim"], "OustClaim": byLeaseToken["OustClaim"],
+		"ExpireLease": byLeaseToken["ExpireLease"],
 		"AdminLockJobs": func(ctx context.Context, tx pgx.Tx, _ tokens) (bool, error) {
 			return one(store.New(tx).AdminLockJobs(ctx, []int64{1}))
 		},

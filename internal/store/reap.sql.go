@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 )
 
-const chores = `-- name: Chores :one
+const dueMaintenance = `-- name: DueMaintenance :one
 SELECT EXISTS (
         SELECT FROM fencepost.jobs j WHERE j.state = 'running' AND j.lease_expires_at <= statement_timestamp()
     ) AS expired,
@@ -25,18 +25,18 @@ SELECT EXISTS (
         - statement_timestamp()) * 1000000)::bigint AS next_tick_us
 `
 
-type ChoresRow struct {
+type DueMaintenanceRow struct {
 	Expired    bool
 	Tags       []string
 	NextTickUs int64
 }
 
-// What the worker's upkeep has to do, so that an idle worker asks only this.
+// What the worker's maintenance has to do, so that an idle worker asks only this.
 // The tags are read here, before StaleTags reads the leases: the other way
 // round, a claim newer than the leases would look stale.
-func (q *Queries) Chores(ctx context.Context) (ChoresRow, error) {
-	row := q.db.QueryRow(ctx, chores)
-	var i ChoresRow
+func (q *Queries) DueMaintenance(ctx context.Context) (DueMaintenanceRow, error) {
+	row := q.db.QueryRow(ctx, dueMaintenance)
+	var i DueMaintenanceRow
 	err := row.Scan(&i.Expired, &i.Tags, &i.NextTickUs)
 	return i, err
 }
@@ -120,60 +120,6 @@ func (q *Queries) LoadJobs(ctx context.Context, ids []int64) ([]LoadJobsRow, err
 	return items, nil
 }
 
-const reap = `-- name: Reap :many
-UPDATE fencepost.jobs j
-SET state = CASE WHEN j.attempt < j.max_attempts THEN 'queued' ELSE 'dead' END,
-    run_at = CASE WHEN j.attempt < j.max_attempts
-        THEN statement_timestamp() + least(j.attempt, 3) * (0.75 + random() / 4) * interval '1 second' ELSE j.run_at END,
-    finished_at = CASE WHEN j.attempt >= j.max_attempts THEN statement_timestamp() END,
-    history = fencepost.remember(j, 'lease_expired', 'the lease expired: the worker crashed, froze or lost the database'),
-    last_owner = j.lease_owner, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
-WHERE j.id = ANY (ARRAY(
-    SELECT o.id FROM fencepost.jobs o
-    WHERE o.state = 'running' AND o.lease_expires_at <= statement_timestamp()
-    LIMIT $1::integer FOR UPDATE SKIP LOCKED))
-RETURNING j.id, j.kind, j.queue, j.fencing_token, j.state, j.last_owner::text AS last_owner
-`
-
-type ReapRow struct {
-	ID           int64
-	Kind         string
-	Queue        string
-	FencingToken int64
-	State        string
-	LastOwner    string
-}
-
-// Takes expired jobs from their owners. FOR UPDATE orders this against a gate,
-// and SKIP LOCKED comes before LIMIT, so locked jobs hide no others. The delay
-// grows from about one second to three, whatever the kind.
-func (q *Queries) Reap(ctx context.Context, batch int32) ([]ReapRow, error) {
-	rows, err := q.db.Query(ctx, reap, batch)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var items []ReapRow
-	for rows.Next() {
-		var i ReapRow
-		if err := rows.Scan(
-			&i.ID,
-			&i.Kind,
-			&i.Queue,
-			&i.FencingToken,
-			&i.State,
-			&i.LastOwner,
-		); err != nil {
-			return nil, err
-		}
-		items = append(items, i)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return items, nil
-}
-
 const staleTags = `-- name: StaleTags :many
 SELECT seen.pid::integer AS pid, seen.tag::text AS tag FROM (
     SELECT split_part(t.entry, ' ', 1)::integer AS pid, split_part(t.entry, ' ', 2) AS tag
@@ -192,7 +138,7 @@ type StaleTagsRow struct {
 	Tag string
 }
 
-// Of the backends that Chores saw, those whose lease or deadline has passed.
+// Of the backends that DueMaintenance saw, those whose lease or deadline has passed.
 func (q *Queries) StaleTags(ctx context.Context, tags []string) ([]StaleTagsRow, error) {
 	rows, err := q.db.Query(ctx, staleTags, tags)
 	if err != nil {

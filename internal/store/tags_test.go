@@ -28,11 +28,11 @@ func FuzzBackendTag(f *testing.F) {
 		}
 		defer client.Rollback(t.Context())
 		testdb.Exec(t, client, `SELECT set_config('application_name', $1, true)`, name)
-		chores, err := store.New(pool).Chores(t.Context())
+		due, err := store.New(pool).DueMaintenance(t.Context())
 		if err != nil {
 			t.Fatal(err)
 		}
-		stale, err := store.New(pool).StaleTags(t.Context(), chores.Tags)
+		stale, err := store.New(pool).StaleTags(t.Context(), due.Tags)
 		if err != nil || len(stale) > 0 && (stale[0].Tag != name || name == live) {
 			t.Fatalf("the name %q gave the stale tags %v, %v", name, stale, err)
 		}

@@ -25,6 +25,25 @@ func (q *Queries) EvictClaim(ctx context.Context, arg EvictClaimParams) error {
 	return err
 }
 
+const expireLease = `-- name: ExpireLease :exec
+
+UPDATE fencepost.jobs j SET lease_expires_at = '-infinity'
+WHERE j.id = ANY (ARRAY(
+    SELECT o.id FROM fencepost.jobs o
+    WHERE o.id = $1::bigint AND o.lease_token = $2::bigint FOR UPDATE))
+`
+
+type ExpireLeaseParams struct {
+	ID         int64
+	LeaseToken int64
+}
+
+// For package workertest, which stages on one job what a fleet does in time.
+func (q *Queries) ExpireLease(ctx context.Context, arg ExpireLeaseParams) error {
+	_, err := q.db.Exec(ctx, expireLease, arg.ID, arg.LeaseToken)
+	return err
+}
+
 const makeDue = `-- name: MakeDue :exec
 WITH due AS (
     UPDATE fencepost.jobs j SET run_at = statement_timestamp() WHERE j.state = 'queued' AND j.run_at > statement_timestamp()
@@ -35,33 +54,6 @@ SELECT fencepost.wake('work')
 func (q *Queries) MakeDue(ctx context.Context) error {
 	_, err := q.db.Exec(ctx, makeDue)
 	return err
-}
-
-const oustClaim = `-- name: OustClaim :one
-
-UPDATE fencepost.jobs j
-SET state = CASE WHEN j.attempt < j.max_attempts THEN 'queued' ELSE 'dead' END,
-    finished_at = CASE WHEN j.attempt >= j.max_attempts THEN statement_timestamp() END,
-    history = fencepost.remember(j, 'lease_expired', 'a test took the job from its worker'),
-    last_owner = j.lease_owner, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
-WHERE j.id = ANY (ARRAY(
-    SELECT o.id FROM fencepost.jobs o
-    WHERE o.id = $1::bigint AND o.lease_token = $2::bigint FOR UPDATE))
-RETURNING j.state
-`
-
-type OustClaimParams struct {
-	ID         int64
-	LeaseToken int64
-}
-
-// For package workertest, which stages on one job what a fleet does in time.
-// What Reap does to an expired job, without the wait.
-func (q *Queries) OustClaim(ctx context.Context, arg OustClaimParams) (string, error) {
-	row := q.db.QueryRow(ctx, oustClaim, arg.ID, arg.LeaseToken)
-	var state string
-	err := row.Scan(&state)
-	return state, err
 }
 
 const queuedFrom = `-- name: QueuedFrom :many

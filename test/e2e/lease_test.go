@@ -214,7 +214,7 @@ func TestReaperDelayStaysWithinSeconds(t *testing.T) {
 	e.EnqueueMany(100, worker.MaxAttempts(100_000))
 	e.Exec(`UPDATE fencepost.jobs SET state = 'running', attempt = 1 + args::integer * 1000, fencing_token = 1, lease_token = 1,
 		lease_owner = 'gone', lease_expires_at = now()`)
-	_, err := store.New(e.DB).Reap(t.Context(), 100)
+	_, err := store.New(e.DB).Reap(t.Context(), store.ReapParams{Batch: 100})
 	harness.Must(t, err)
 	e.Want("100", `SELECT count(*) FROM fencepost.jobs WHERE state = 'queued' AND fencing_token = 1 AND last_owner = 'gone'
 		AND run_at - (history -> 0 ->> 'at')::timestamptz BETWEEN '0.75 s' AND '3 s'`)

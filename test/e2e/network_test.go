@@ -142,12 +142,12 @@ func TestNotificationWakesAnIdleWorker(t *testing.T) {
 	e.StartOn(pool, worker.Config{PollInterval: time.Hour}, harness.Succeed)
 
 	// An idle worker polls a few more times, ever more rarely. A job that a poll
-	// finds is surveyed and then claimed; one that is announced is claimed at once.
-	var surveyed, announced atomic.Bool
+	// finds is scanned and then claimed; one that is announced is claimed at once.
+	var scanned, announced atomic.Bool
 	network.LoseReply(func(trip faultproxy.Trip) bool {
-		if faultproxy.Contains(harness.Query("Survey"))(trip) {
-			surveyed.Store(true)
-		} else if faultproxy.Contains(harness.Query("Claim"))(trip) && !surveyed.Load() {
+		if faultproxy.Contains(harness.Query("ScanHeads"))(trip) {
+			scanned.Store(true)
+		} else if faultproxy.Contains(harness.Query("Claim"))(trip) && !scanned.Load() {
 			announced.Store(true)
 		}
 		return false // only watches
@@ -155,7 +155,7 @@ func TestNotificationWakesAnIdleWorker(t *testing.T) {
 	for range 5 {
 		since := testdb.Value[time.Time](t, e.DB, `SELECT now()`)
 		e.Await(`SELECT now() > $1::timestamptz + interval '1 s'`, since)
-		surveyed.Store(false)
+		scanned.Store(false)
 		announced.Store(false)
 		e.AwaitJob(e.Enqueue(), "completed attempt=1 token=1")
 		if announced.Load() {
@@ -187,7 +187,7 @@ func TestSilentListenSocketIsReplaced(t *testing.T) {
 
 func TestEveryLoopResumesAfterAHungQuery(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"Claim", "Complete", "Survey", "Reap", "Heartbeat"} {
+	for _, name := range []string{"Claim", "Complete", "ScanHeads", "Reap", "Heartbeat"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			e := harness.New(t)
@@ -228,10 +228,10 @@ func TestReadOnlyServerIsUnhealthyAlthoughReadsSucceed(t *testing.T) {
 	demoted.Store(true)
 	network.Reset()
 	testdb.Eventually(t, "Health to name the cause", func() bool { return strings.Contains(fmt.Sprint(n.Health()), "25006") })
-	reads := network.Executed(harness.Query("Chores"))
+	reads := network.Executed(harness.Query("DueMaintenance"))
 	testdb.Eventually(t, "more reads", func() bool {
 		harness.WantError(t, n.Health(), "cannot use the database")
-		return network.Executed(harness.Query("Chores")) > reads+10
+		return network.Executed(harness.Query("DueMaintenance")) > reads+10
 	})
 	demoted.Store(false)
 	testdb.Eventually(t, "Health to recover", func() bool { return n.Health() == nil })

@@ -104,7 +104,7 @@ func TestShutdownWithTheDatabaseAway(t *testing.T) {
 		e := harness.New(t)
 		pool, network := e.ProxiedPool()
 		lost := network.LoseReplies(1000, faultproxy.Contains(harness.Query("Claim")))
-		network.LoseReplies(1000, faultproxy.Contains(harness.Query("Unclaim")))
+		network.LoseReplies(1000, faultproxy.Contains(harness.Query("ClaimedJobs")))
 		n := e.StartOn(pool, worker.Config{ShutdownGrace: time.Hour}, harness.Succeed)
 		testdb.Receive(t, lost)
 		network.Close()

@@ -23,11 +23,11 @@ func ledgerGuards() []guard {
 		{"unique key of jobs", test{"worker", "TestUniqueUnderFiftyRacingEnqueues"},
 			index("jobs_unique").replace("CREATE UNIQUE INDEX", "CREATE INDEX")},
 		{"completion's look at the ledger", test{"worker", "TestJobDoesNotCompleteWithoutAnEffectThatAFailoverLost"},
-			goFunc("worker", "dispatcher.newFinish").replace("f.confirm(a)", "")},
-		{"doubt that outlasts a refusal", model, goFunc("ledger", "perform").replace("notApplied && !t.call.InDoubt", "notApplied")},
+			query("Complete").ignore("done.id <> ALL (ARRAY(SELECT missing.id FROM missing))")},
+		{"doubt that outlasts a refusal", model, goFunc("internal/effect", "perform").replace("notApplied && !t.call.InDoubt", "notApplied")},
 		{"second answer for a result that does not decode", test{"admin", "TestAResultOfTheWrongShapeCanBeAnsweredAgain"},
-			goFunc("ledger", "effect.intend").replace(`misfit(row.Result) != ""`, "false")},
-		{"wait for a call in progress", model, goFunc("ledger", "effect.intend").replace("row.WriterLive && row.JobID != c.JobID", "false")},
+			goFunc("internal/effect", "effect.recordIntent").replace(`decodeProblem(row.Result) != ""`, "false")},
+		{"wait for a call in progress", model, goFunc("internal/effect", "effect.recordIntent").replace("row.WriterLive && row.JobID != w.JobID", "false")},
 	}
 }
 
@@ -48,9 +48,8 @@ func tokenGuards() (guards []guard) {
 		{"Renew", query("Renew"), "o.fencing_token = held.fencing_token", "o.lease_token = held.lease_token"},
 		{"ParkOnCall", query("ParkOnCall"), "j.fencing_token = $5::bigint", "j.lease_token = $6::bigint"},
 		{"HoldRate", query("HoldRate"), "j.fencing_token = $2::bigint", "j.lease_token = $3::bigint"},
-		{"Redo", query("Redo"), "", "c.lease_token = bereft.lease_token"},
-		{"Unclaim", query("Unclaim"), "", "o.lease_token = ANY ($1::bigint[])"},
-		{"OustClaim", query("OustClaim"), "", "o.lease_token = $2::bigint"},
+		{"ClaimedJobs", query("ClaimedJobs"), "", "j.lease_token = ANY ($1::bigint[])"},
+		{"ExpireLease", query("ExpireLease"), "", "o.lease_token = $2::bigint"},
 		{"StaleTags", query("StaleTags"), "", "j.lease_token = split_part(seen.tag, ':', 4)::bigint"},
 		{"GetEffect", query("GetEffect"), "", "j.lease_token = e.lease_token"},
 		{"InProgress", query("AdminEffects"), "", "j.lease_token = e.lease_token"},
@@ -61,22 +60,22 @@ func tokenGuards() (guards []guard) {
 		}
 		guards = append(guards, guard{"lease token in " + s.statement, owner(s.statement), s.in.ignore(s.lease)})
 	}
-	judge := goFunc("internal/claim", "Claim.Judge")
+	ownership := goFunc("internal/lease", "Claim.OwnershipOf")
 	return append(guards,
-		guard{"fencing token in Judge", owner("Judge"), judge.replace("job.FencingToken != c.FencingToken", "false")},
-		guard{"lease token in Judge", owner("Judge"), judge.replace("job.LeaseToken != c.LeaseToken", "false")},
+		guard{"fencing token in CheckOwnership", owner("CheckOwnership"), ownership.replace("row.FencingToken != c.FencingToken", "false")},
+		guard{"lease token in CheckOwnership", owner("CheckOwnership"), ownership.replace("row.LeaseToken != c.LeaseToken", "false")},
 		guard{"lease token in EndCall", test{"admin", "TestResolveIsRefusedDuringTheCallAndBeatsALateOutcome"},
 			query("EndCall").ignore("e.lease_token = $9::bigint")},
 		guard{"lease token after Once's broken commit", test{"ledger", "TestAnEvictedCallReportsALostLease"},
-			goFunc("ledger", "effect.once").replace("row.LeaseToken == e.claim.LeaseToken", "true")},
+			goFunc("internal/effect", "effect.once").replace("row.LeaseToken == e.writer.LeaseToken", "true")},
 		guard{"lease token after an intent's broken commit", test{"ledger", "TestAnEvictedIntentIsNotMistakenForItsSuccessors"},
-			goFunc("ledger", "try.commitIntent").replace("row.LeaseToken == t.claim.LeaseToken", "true")},
+			goFunc("internal/effect", "try.commitIntent").replace("row.LeaseToken == t.writer.LeaseToken", "true")},
 	)
 }
 
 // lockGuards has both sides of the race between a takeover and a commit.
 func lockGuards() (guards []guard) {
-	for _, q := range []string{"Reap", "Complete", "Fail", "Redo", "Unclaim", "AdminLockJobs", "OustClaim"} {
+	for _, q := range []string{"Reap", "Complete", "Fail", "AdminLockJobs", "ExpireLease"} {
 		// The weaker lock is the one that a plain UPDATE takes.
 		guards = append(guards, guard{"FOR UPDATE in " + q, test{"internal/store", "TestNoJobLeavesItsOwnerDuringAGatedCommit/" + q},
 			query(q).replace("FOR UPDATE", "FOR NO KEY UPDATE")})
@@ -91,9 +90,9 @@ func lockGuards() (guards []guard) {
 
 func leaseGuards() []guard {
 	p6 := test{"test/e2e", "TestP6LeasesOutlastABusyPool"}
-	// queued makes a statement wait for a connection of the pool, as it would without a spare one.
-	queued := func(in place, statement, pool, ctx string) []edit {
-		return in.replace(statement, "if c, err := "+pool+".Acquire("+ctx+"); err == nil { c.Release() }\n"+statement)
+	// queued makes a statement wait for a connection of the pool, as it would without a dedicated one.
+	queued := func(in place, statement, pool string) []edit {
+		return in.replace(statement, "if c, err := "+pool+".Acquire(ctx); err == nil { c.Release() }\n"+statement)
 	}
 	return []guard{
 		{"expiry check in renewal", test{"test/e2e", "TestRenewalNeedsBothTokensAndALiveLease"},
@@ -106,17 +105,22 @@ func leaseGuards() []guard {
 			query("Evict").replace("pg_terminate_backend(a.pid)", "true")},
 		{"eviction's second look at the tag", test{"test/e2e", "TestEvictionSparesABackendThatMovedOn"},
 			query("Evict").ignore("a.application_name = $2::text")},
-		{"spare connection for renewal", p6, queued(goFunc("worker", "keeper.renew"), "sent := time.Now()", "k.run.host.Pool", "ctx")},
-		{"spare connection for claims and outcomes", p6, queued(goFunc("worker", "dispatcher.round"), "err := d.control.write(", "d.host.Pool", "d.ctx")},
-		{"spare connections' slots in the pool", test{"test/e2e", "TestDefaultConcurrencyIsThePoolLessTwo"},
-			goFunc("worker", "run.work").replace("r.reserve(background, &loops)", "")},
+		{"dedicated connection for renewal", p6, slices.Concat(
+			goFunc("internal/engine", "run.start").replace("r.goLoop(ctx, r.renewer.Run)", `r.goLoop(context.WithValue(ctx, "acquire", func() {
+				if c, err := r.cfg.Pool.Acquire(ctx); err == nil { c.Release() }
+			}), r.renewer.Run)`),
+			goFunc("internal/lease", "Renewer.Renew").replace("sent := time.Now()", `ctx.Value("acquire").(func())(); sent := time.Now()`))},
+		{"dedicated connection for claims and outcomes", p6,
+			queued(goFunc("internal/dispatch", "Dispatcher.round"), "sent := time.Now()", "d.cfg.Pool")},
+		{"dedicated connections' slots in the pool", test{"test/e2e", "TestDefaultConcurrencyIsThePoolLessTwo"},
+			goFunc("internal/conn", "Budget.Reserve").replace("b.holdSlot(ctx, taken)", "")},
 		{"hand-back of a claim that commits late", test{"worker", "TestAClaimThatCommitsAfterItsConnectionBrokeIsHandedBack"},
-			goFunc("worker", "dispatcher.recheckOrphans").replace("if due && !d.stopping {", "if false {")},
+			goFunc("internal/dispatch", "lostClaims.checked").replace("!now.Before(c.at)", "true")},
 		{"hand-back of a claim that outlasts its lease", test{"worker", "TestAClaimThatOutlastsItsLeaseStartsNoHandler"},
-			goFunc("worker", "dispatcher.round").replace("time.Since(c.sent) >= d.cfg.Lease", "false && time.Since(c.sent) > 0")},
+			goFunc("internal/dispatch", "Dispatcher.round").replace("time.Since(c.sent) >= d.cfg.Runner.Leases.Duration()", "false && time.Since(c.sent) > 0")},
 		{"smaller claims after a slow one", test{"worker", "TestASlowClaimHalvesTheNext"},
-			goFunc("worker", "dispatcher.claimed").replace("d.resizeClaims(len(c.rows))", "")},
+			goFunc("internal/dispatch", "claimPace.note").replace("p.size.Succeeded(len(c.rows), p.took)", "")},
 		{"outcomes alone after a failed round", test{"worker", "TestAClaimThatFailsSlowlyBlocksNoOutcome"},
-			goFunc("worker", "dispatcher.round").replace("(!d.roundFailed || len(steps) == 0)", "true")},
+			goFunc("internal/dispatch", "Dispatcher.round").replace("(!d.roundFailed || len(steps) == 0)", "true")},
 	}
 }

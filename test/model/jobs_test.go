@@ -9,7 +9,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/fencepost-go/fencepost/admin"
-	"github.com/fencepost-go/fencepost/internal/claim"
+	effects "github.com/fencepost-go/fencepost/internal/effect"
+	"github.com/fencepost-go/fencepost/internal/lease"
 	"github.com/fencepost-go/fencepost/internal/store"
 	"github.com/fencepost-go/fencepost/worker"
 )
@@ -75,10 +76,10 @@ func (j *job) setBack() {
 
 // attempt is a claim, which goes on acting whether or not it still owns its job.
 type attempt struct {
-	*claim.Claim
+	*effects.JobOwner
 	job *job
 	// done has the effects that the ledger has told it are done, and calling those that it is in.
-	done, calling []claim.EffectID
+	done, calling []effects.ID
 }
 
 func (a *attempt) owns() bool { return a.job.owner == a }
@@ -130,11 +131,11 @@ func (w *world) enqueue(t *rapid.T) {
 
 // claim leaves the choice among due jobs to the database.
 func (w *world) claim(t *rapid.T) {
-	slots, lease := pick(t, "slots", []int32{1, 2}), int64(len(w.attempts)+1)
+	slots, token := pick(t, "slots", []int32{1, 2}), int64(len(w.attempts)+1)
 	t.Logf("claim")
 	rows, err := w.q.Claim(t.Context(), store.ClaimParams{
-		LeaseToken: lease, Owner: "model", LeaseUs: time.Hour.Microseconds(), Slots: slots,
-		Kinds: []string{task.Name}, Queues: []string{"default"}, Rooms: []int32{slots}, Standings: []float64{0},
+		LeaseToken: token, Owner: "model", LeaseUs: time.Hour.Microseconds(), Slots: slots,
+		Kinds: []string{task.Name}, Queues: []string{"default"}, FreeSlots: []int32{slots}, SlotsHeld: []float64{0},
 		FirstLanes: []int32{1}, LastLanes: []int32{1}, Priorities: []int32{0}, Ceilings: []int32{1001},
 		AfterTimes: []time.Time{{}}, AfterIds: []int64{0},
 	})
@@ -155,17 +156,25 @@ func (w *world) claim(t *rapid.T) {
 		if slices.ContainsFunc(w.attempts, func(a *attempt) bool { return a.job == j && a.FencingToken == j.token }) {
 			w.saw(sameFencing)
 		}
-		j.owner = &attempt{job: j, Claim: &claim.Claim{
-			Host: w.host, JobID: j.id, FencingToken: j.token, LeaseToken: lease, Attempt: j.attempt, Seed: rows[i].Seed.Bytes,
-			Until: time.Now().Add(time.Hour), Cancel: func(error) {}, // so that every refusal is the database's
-		}}
+		held := lease.NewSet(time.Hour, w.env.Report).New(lease.Claim{JobID: j.id, FencingToken: j.token, LeaseToken: token, Attempt: j.attempt},
+			time.Now(), time.Now().Add(time.Hour), unaware{})
+		j.owner = &attempt{job: j, JobOwner: effects.NewJobOwner(w.env, held, rows[i].Seed.Bytes)}
 		w.attempts = append(w.attempts, j.owner)
 	}
 	equal(t, "jobs claimed", len(rows), min(due, int(slots)))
 	equal(t, "due jobs claimed", claimed, len(rows))
 }
 
-func (a *attempt) context(t *rapid.T) context.Context { return claim.With(t.Context(), a.Claim) }
+func (a *attempt) context(t *rapid.T) context.Context {
+	return effects.WithOwner(t.Context(), a.JobOwner)
+}
+
+// unaware is a holder that is never cancelled, so that every refusal is the database's.
+type unaware struct{}
+
+func (unaware) Context() context.Context { return context.Background() }
+func (unaware) LeaseLost()               {}
+func (unaware) Overran()                 {}
 
 func (w *world) renew(t *rapid.T) {
 	t.Logf("renew")
@@ -193,22 +202,18 @@ func (w *world) ends(a *attempt) bool {
 func (w *world) complete(t *rapid.T) {
 	t.Logf("complete")
 	a := w.someAttempt(t)
-	var redo store.RedoParams
-	for _, id := range a.Done.All() {
-		redo.Ids, redo.LeaseTokens = append(redo.Ids, a.JobID), append(redo.LeaseTokens, a.LeaseToken)
-		redo.Scopes, redo.Keys = append(redo.Scopes, id.Scope), append(redo.Keys, id.Key)
+	params := store.CompleteParams{Ids: []int64{a.JobID}, FencingTokens: []int64{a.FencingToken}, LeaseTokens: []int64{a.LeaseToken}}
+	for _, id := range a.Calls().Done() {
+		params.EffectJobs, params.Scopes, params.Keys = append(params.EffectJobs, a.JobID), append(params.Scopes, id.Scope), append(params.Keys, id.Key)
 	}
-	_, err := w.q.Redo(t.Context(), redo)
-	must(t, err)
-	_, err = w.q.Complete(t.Context(), store.CompleteParams{
-		Ids: []int64{a.JobID}, FencingTokens: []int64{a.FencingToken}, LeaseTokens: []int64{a.LeaseToken},
-	})
+	rows, err := w.q.Complete(t.Context(), params)
 	must(t, err)
 	switch {
 	case !w.ends(a):
-	case slices.ContainsFunc(a.done, func(id claim.EffectID) bool { return w.effects[id] == nil || w.effects[id].state != done }):
+	case slices.ContainsFunc(a.done, func(id effects.ID) bool { return w.effects[id] == nil || w.effects[id].state != done }):
 		w.saw(effectLost)
-		a.job.setBack()
+		equal(t, "an effect is missing", len(rows) > 0 && rows[0].EffectMissing, true)
+		w.failAs(t, a, queued, false, 0)
 	default:
 		a.job.become(completed)
 	}
@@ -218,7 +223,10 @@ func (w *world) fail(t *rapid.T) {
 	state, delay := pick(t, "state", []string{queued, queued, dead, cancelled}), pick(t, "delay", []time.Duration{0, 0, time.Hour})
 	refund := state == queued && oneIn(t, "snooze", 3)
 	t.Logf("fail as %s", state)
-	a := w.someAttempt(t)
+	w.failAs(t, w.someAttempt(t), state, refund, delay)
+}
+
+func (w *world) failAs(t *rapid.T, a *attempt, state string, refund bool, delay time.Duration) {
 	_, err := w.q.Fail(t.Context(), store.FailParams{
 		Ids: []int64{a.JobID}, FencingTokens: []int64{a.FencingToken}, LeaseTokens: []int64{a.LeaseToken},
 		States: []string{state}, Refunds: []bool{refund}, DelaysUs: []int64{delay.Microseconds()}, Events: []string{"error"}, Messages: []string{""},
@@ -252,7 +260,7 @@ func (w *world) expire(t *rapid.T) {
 
 func (w *world) reap(t *rapid.T) {
 	t.Logf("reap")
-	rows, err := w.q.Reap(t.Context(), 100)
+	rows, err := w.q.Reap(t.Context(), store.ReapParams{Batch: 100})
 	must(t, err)
 	// The reaper's delay would pass by itself.
 	for _, row := range rows {

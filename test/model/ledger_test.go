@@ -12,7 +12,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/fencepost-go/fencepost/admin"
-	"github.com/fencepost-go/fencepost/internal/claim"
+	effects "github.com/fencepost-go/fencepost/internal/effect"
+	jobs "github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/ledger"
 )
 
@@ -49,7 +50,7 @@ var ledgerEvents = []event{
 var errBoom = errors.New("boom")
 
 type effect struct {
-	id            claim.EffectID
+	id            effects.ID
 	method, state string
 	value, tries  int
 	// job last wrote the row, and writer is its attempt until an operator answers.
@@ -84,14 +85,14 @@ func (w *world) ledgerSteps() []step {
 }
 
 // someEffect names an effect of the job or one that all jobs share; now and then, one of the other method.
-func someEffect(t *rapid.T, a *attempt, method, other string) (claim.EffectID, ledger.Option) {
+func someEffect(t *rapid.T, a *attempt, method, other string) (effects.ID, ledger.Option) {
 	if oneIn(t, "the other method's key", 16) {
 		method = other
 	}
 	if oneIn(t, "shared", 2) {
-		return claim.EffectID{Scope: "shared", Key: method}, ledger.Scope("shared")
+		return effects.ID{Scope: "shared", Key: method}, ledger.Scope("shared")
 	}
-	return claim.EffectID{Scope: claim.JobScope(a.JobID), Key: method}, nil
+	return effects.ID{Scope: effects.JobScope(a.JobID), Key: method}, nil
 }
 
 // verdict is what a ledger call must return: a value, an error, or a request to snooze.
@@ -102,8 +103,8 @@ type verdict struct {
 
 var errSnooze = errors.New("snooze")
 
-func (v verdict) check(t *rapid.T, a *attempt, id claim.EffectID, got int, err error) {
-	if _, snoozed := errors.AsType[claim.Snooze](err); snoozed {
+func (v verdict) check(t *rapid.T, a *attempt, id effects.ID, got int, err error) {
+	if _, snoozed := errors.AsType[jobs.SnoozeError](err); snoozed {
 		err = errSnooze
 	}
 	is(t, err, v.err)
@@ -114,7 +115,7 @@ func (v verdict) check(t *rapid.T, a *attempt, id claim.EffectID, got int, err e
 }
 
 // settled returns the verdict on a call that any method decides without its function, or nil.
-func (w *world) settled(a *attempt, id claim.EffectID, method string) *verdict {
+func (w *world) settled(a *attempt, id effects.ID, method string) *verdict {
 	switch e := w.effects[id]; {
 	case !a.live():
 		w.saw(staleCall)
@@ -163,7 +164,7 @@ func (w *world) once(t *rapid.T) {
 }
 
 // intend returns the verdict on an external call that must not be made, or nil.
-func (w *world) intend(a *attempt, id claim.EffectID, atMostOnce bool) *verdict {
+func (w *world) intend(a *attempt, id effects.ID, atMostOnce bool) *verdict {
 	if slices.Contains(a.calling, id) {
 		return &verdict{err: errSnooze}
 	}
@@ -228,7 +229,7 @@ func (w *world) external(t *rapid.T) {
 }
 
 // begin checks a call that is being made, whose intent must have committed.
-func (w *world) begin(t *rapid.T, a *attempt, id claim.EffectID, call ledger.Call) *effect {
+func (w *world) begin(t *rapid.T, a *attempt, id effects.ID, call ledger.Call) *effect {
 	if w.effects[id] == nil {
 		w.effects[id] = &effect{id: id, method: external, state: notApplied}
 	}
@@ -251,7 +252,7 @@ func (w *world) begin(t *rapid.T, a *attempt, id claim.EffectID, call ledger.Cal
 // someRow prefers a row that is not done, and is nil if the ledger is empty.
 func (w *world) someRow(t *rapid.T) *effect {
 	ids := slices.SortedFunc(maps.Keys(w.effects), byScopeAndKey)
-	if open := slices.DeleteFunc(slices.Clone(ids), func(id claim.EffectID) bool { return w.effects[id].state == done }); len(open) > 0 && !oneIn(t, "any row", 4) {
+	if open := slices.DeleteFunc(slices.Clone(ids), func(id effects.ID) bool { return w.effects[id].state == done }); len(open) > 0 && !oneIn(t, "any row", 4) {
 		ids = open
 	}
 	if len(ids) == 0 {

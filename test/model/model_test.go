@@ -2,7 +2,6 @@ package model
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -15,7 +14,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"pgregory.net/rapid"
 
-	"github.com/fencepost-go/fencepost/internal/claim"
+	effects "github.com/fencepost-go/fencepost/internal/effect"
+	"github.com/fencepost-go/fencepost/internal/report"
 	"github.com/fencepost-go/fencepost/internal/store"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
@@ -35,11 +35,11 @@ func TestMain(m *testing.M) {
 type world struct {
 	pool *pgxpool.Pool
 	q    *store.Queries
-	host *claim.Host
+	env  *effects.Env
 
 	jobs     []*job // by id
 	attempts []*attempt
-	effects  map[claim.EffectID]*effect
+	effects  map[effects.ID]*effect
 	// values counts the results handed out, so that no two are alike.
 	values int
 	// depth is how many ledger calls the present step is inside.
@@ -57,13 +57,10 @@ func (w *world) saw(e event) { w.seen[e]++ }
 func TestTheDatabaseFollowsTheModel(t *testing.T) {
 	pool := testdb.New(t)
 	testdb.Exec(t, pool, `CREATE TABLE entries (scope text, key text, value integer)`)
-	host := &claim.Host{
-		Pool: pool, Logger: slog.New(slog.DiscardHandler), Blocked: func(context.Context, *claim.Claim, string) {},
-		Trace: func(ctx context.Context, _, _ string) (context.Context, func(string)) { return ctx, func(string) {} },
-	}
+	env := &effects.Env{Pool: pool, Report: report.New(slog.New(slog.DiscardHandler), nil)}
 	seen := map[event]int{}
 	rapid.Check(t, func(t *rapid.T) {
-		w := &world{pool: pool, q: store.New(pool), host: host, effects: map[claim.EffectID]*effect{}, seen: seen}
+		w := &world{pool: pool, q: store.New(pool), env: env, effects: map[effects.ID]*effect{}, seen: seen}
 		w.exec(t, `DELETE FROM fencepost.jobs; DELETE FROM fencepost.side_effects; DELETE FROM entries`)
 		t.Repeat(map[string]step{"step": func(t *rapid.T) { w.take(t, w.allSteps()) }, "": w.compare})
 	})
@@ -136,7 +133,7 @@ func (w *world) compare(t *rapid.T) {
 	equal(t, "entries that do not match the ledger", strays, 0)
 }
 
-func byScopeAndKey(a, b claim.EffectID) int {
+func byScopeAndKey(a, b effects.ID) int {
 	return cmp.Or(cmp.Compare(a.Scope, b.Scope), cmp.Compare(a.Key, b.Key))
 }
 

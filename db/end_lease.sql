@@ -1,0 +1,93 @@
+-- The four statements that end a lease: two for its owner, one for a reaper and one
+-- for an operator. Each locks the row FOR UPDATE first. A plain UPDATE would not
+-- conflict with a gate's FOR KEY SHARE, and a stale commit could pass.
+
+-- name: Complete :many
+-- Returns the jobs that it completed, and those that it left because an effect is
+-- missing. A failover can keep a job's claim and lose what its handler then
+-- committed; completing the job would lose that effect for good. Locked rows are
+-- skipped, and tried again by the caller.
+WITH missing AS MATERIALIZED (
+    SELECT seen.id FROM (
+        SELECT unnest(sqlc.arg(effect_jobs)::bigint[]) AS id,
+            unnest(sqlc.arg(scopes)::text[]) AS scope, unnest(sqlc.arg(keys)::text[]) AS key
+    ) seen
+    WHERE (SELECT e.state FROM fencepost.side_effects e WHERE e.scope = seen.scope AND e.key = seen.key) IS DISTINCT FROM 'done'
+), completed AS (
+    UPDATE fencepost.jobs j
+    SET state = 'completed', finished_at = statement_timestamp(), last_owner = j.lease_owner,
+        lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
+    WHERE j.ctid = ANY (ARRAY(
+        SELECT owned.version FROM (
+            SELECT unnest(sqlc.arg(ids)::bigint[]) AS id, unnest(sqlc.arg(fencing_tokens)::bigint[]) AS fencing_token,
+                unnest(sqlc.arg(lease_tokens)::bigint[]) AS lease_token
+        ) done, LATERAL (
+            SELECT o.ctid::tid AS version FROM fencepost.jobs o
+            WHERE o.id = done.id AND o.fencing_token = done.fencing_token AND o.lease_token = done.lease_token
+            FOR UPDATE SKIP LOCKED
+        ) owned
+        WHERE done.id <> ALL (ARRAY(SELECT missing.id FROM missing))))
+    RETURNING j.id
+)
+SELECT completed.id::bigint AS id, false AS effect_missing FROM completed
+UNION ALL
+SELECT missing.id::bigint, true FROM missing;
+
+-- name: Fail :many
+-- Stores every other outcome. A refund gives the attempt back; a negative delay
+-- keeps the job's place in line; an empty event leaves the history alone. A job
+-- that would die goes on if a call of its own was resolved during this attempt.
+WITH owned AS MATERIALIZED (
+    SELECT o.id, ended.event, ended.message, ended.delay_us,
+        CASE WHEN o.answered THEN 'queued' WHEN ended.state = 'queued' AND NOT ended.refund AND o.spent THEN 'dead'
+            ELSE ended.state END AS state,
+        ended.refund OR o.answered AS refund
+    FROM (
+        SELECT unnest(sqlc.arg(ids)::bigint[]) AS id, unnest(sqlc.arg(fencing_tokens)::bigint[]) AS fencing_token,
+            unnest(sqlc.arg(lease_tokens)::bigint[]) AS lease_token, unnest(sqlc.arg(states)::text[]) AS state,
+            unnest(sqlc.arg(refunds)::boolean[]) AS refund, unnest(sqlc.arg(delays_us)::bigint[]) AS delay_us,
+            unnest(sqlc.arg(events)::text[]) AS event, unnest(sqlc.arg(messages)::text[]) AS message
+    ) ended, LATERAL (
+        SELECT c.id, c.attempt >= c.max_attempts AS spent,
+            (ended.state = 'dead' OR (ended.state = 'queued' AND c.attempt >= c.max_attempts)) AND coalesce(
+                c.history @> jsonb_build_array(jsonb_build_object('event', 'resolved', 'token', c.fencing_token)), false) AS answered
+        FROM fencepost.jobs c
+        WHERE c.id = ended.id AND c.fencing_token = ended.fencing_token AND c.lease_token = ended.lease_token
+        FOR UPDATE SKIP LOCKED
+    ) o
+)
+UPDATE fencepost.jobs j
+SET state = owned.state, attempt = greatest(0, j.attempt - owned.refund::integer),
+    run_at = CASE WHEN owned.state = 'queued' AND owned.delay_us >= 0
+        THEN statement_timestamp() + owned.delay_us * interval '1 microsecond' ELSE j.run_at END,
+    finished_at = CASE WHEN owned.state <> 'queued' THEN statement_timestamp() END,
+    history = CASE WHEN owned.event = '' THEN j.history ELSE fencepost.remember(j, owned.event, owned.message) END,
+    last_owner = j.lease_owner, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
+FROM owned WHERE j.id = owned.id AND j.id = ANY (ARRAY(SELECT owned.id FROM owned))
+RETURNING j.id, j.state;
+
+-- name: Reap :many
+-- Takes expired jobs from their owners. FOR UPDATE orders this against a gate,
+-- and SKIP LOCKED comes before LIMIT, so locked jobs hide no others. The delay
+-- grows from about one second to three, whatever the kind.
+UPDATE fencepost.jobs j
+SET state = CASE WHEN j.attempt < j.max_attempts THEN 'queued' ELSE 'dead' END,
+    run_at = CASE WHEN j.attempt < j.max_attempts
+        THEN statement_timestamp() + least(j.attempt, 3) * (0.75 + random() / 4) * interval '1 second' ELSE j.run_at END,
+    finished_at = CASE WHEN j.attempt >= j.max_attempts THEN statement_timestamp() END,
+    history = fencepost.remember(j, 'lease_expired', 'the lease expired: the worker crashed, froze or lost the database'),
+    last_owner = j.lease_owner, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
+WHERE j.id = ANY (ARRAY(
+    SELECT o.id FROM fencepost.jobs o
+    WHERE o.state = 'running' AND o.lease_expires_at <= statement_timestamp()
+        AND sqlc.arg(only_job)::bigint IN (0, o.id)
+    LIMIT sqlc.arg(batch)::integer FOR UPDATE SKIP LOCKED))
+RETURNING j.id, j.kind, j.queue, j.fencing_token, j.state, j.last_owner::text AS last_owner;
+
+-- name: AdminCancel :exec
+-- The caller has locked the jobs with AdminLockJobs.
+UPDATE fencepost.jobs j
+SET state = 'cancelled', finished_at = statement_timestamp(), last_owner = coalesce(j.lease_owner, j.last_owner),
+    history = fencepost.remember(j, 'cancelled_by_operator', sqlc.arg(note)::text),
+    lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
+WHERE j.id = ANY (sqlc.arg(ids)::bigint[]);

@@ -1,0 +1,197 @@
+// Package conn gives a worker connections of its own, which nothing that the
+// application does with its pool can hold up, and notifications through them.
+package conn
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+// Dedicated is one of the worker's two own connections. It is dialled on demand, so
+// also after it breaks, and everything done on it has a deadline.
+type Dedicated struct {
+	name    string
+	pool    *pgxpool.Config
+	logger  *slog.Logger
+	timeout time.Duration
+	// notified is set by Listen.
+	notified func(Notification)
+
+	// turn admits one user at a time, in order of arrival, and guards the rest.
+	turn     chan struct{}
+	conn     *pgx.Conn
+	loggedAt time.Time
+
+	// failure is the error of the last round trip. refusal is that of a read-only
+	// server, which only a write can disprove.
+	failure, refusal atomic.Pointer[error]
+}
+
+// New returns a connection that is dialled with the pool's settings. Each round
+// trip on it may take timeout. name tells it from others in the log.
+func New(name string, pool *pgxpool.Pool, logger *slog.Logger, timeout time.Duration) *Dedicated {
+	return &Dedicated{name: name, pool: pool.Config(), logger: logger, timeout: timeout, turn: make(chan struct{}, 1)}
+}
+
+// Write runs the steps as one READ COMMITTED transaction, in one round trip.
+// After an error it is unknown whether they committed.
+func (c *Dedicated) Write(ctx context.Context, steps ...store.Step) error {
+	err := c.send(ctx, Transaction(ctx, c.timeout, steps...))
+	if err == nil {
+		c.refusal.Store(nil)
+	} else if store.Code(err) == store.CodeReadOnly {
+		c.refusal.Store(new(err))
+	}
+	return err
+}
+
+// Read runs one statement that locks nothing, for which any isolation level does.
+func (c *Dedicated) Read(ctx context.Context, step store.Step) error {
+	var p store.Pipeline
+	p.Add(preamble(ctx, c.timeout), step)
+	return c.send(ctx, &p)
+}
+
+// Transaction returns what [Dedicated.Write] sends, for use on another connection.
+func Transaction(ctx context.Context, timeout time.Duration, steps ...store.Step) *store.Pipeline {
+	var p store.Pipeline
+	p.Begin(pgx.ReadCommitted)
+	p.Add(preamble(ctx, timeout))
+	p.Add(steps...)
+	p.Commit()
+	return &p
+}
+
+func preamble(ctx context.Context, timeout time.Duration) store.Step {
+	return func(q *store.Queries) error { return q.BeginControl(ctx, timeout.Milliseconds()) }
+}
+
+func (c *Dedicated) send(ctx context.Context, p *store.Pipeline) error {
+	return c.Use(ctx, func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := p.Send(ctx, conn)
+		return err
+	})
+}
+
+// Use calls fn with the connection, and leaves that idle or closed.
+func (c *Dedicated) Use(ctx context.Context, fn func(context.Context, *pgx.Conn) error) error {
+	select {
+	case c.turn <- struct{}{}:
+		defer func() { <-c.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	err := c.connect(ctx)
+	if err == nil {
+		limit, cancel := context.WithTimeout(ctx, c.timeout)
+		defer cancel()
+		if err = fn(limit, c.conn); err != nil {
+			c.resetAfter(limit, err)
+		}
+	}
+	if ctx.Err() == nil {
+		c.noteResult(ctx, err)
+	}
+	return err
+}
+
+func (c *Dedicated) resetAfter(ctx context.Context, err error) {
+	// After a failover, the connection may lead to a server that is now a standby.
+	if store.Code(err) == "" || store.Code(err) == store.CodeReadOnly {
+		c.Close()
+	} else if c.conn.PgConn().TxStatus() != 'I' {
+		if _, err := c.conn.Exec(ctx, "rollback"); err != nil {
+			c.Close()
+		}
+	}
+}
+
+// noteResult keeps the latest result for Health, and logs an outage every few seconds.
+func (c *Dedicated) noteResult(ctx context.Context, err error) {
+	if err == nil {
+		if c.failure.Swap(nil) != nil {
+			c.logger.InfoContext(ctx, "database_recovered", "connection", c.name)
+		}
+		return
+	}
+	c.failure.Store(&err)
+	if time.Since(c.loggedAt) > 5*time.Second {
+		c.loggedAt = time.Now()
+		c.logger.WarnContext(ctx, "database_error", "connection", c.name, "error", err.Error())
+	}
+}
+
+// Health returns the error of the last round trip, or that of a read-only server.
+func (c *Dedicated) Health() error {
+	if err := cmp.Or(c.failure.Load(), c.refusal.Load()); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Timeout is how long one round trip may take.
+func (c *Dedicated) Timeout() time.Duration { return c.timeout }
+
+// connect dials if need be, the way the pool would.
+func (c *Dedicated) connect(ctx context.Context) (err error) {
+	if c.connected() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, max(c.timeout, 3*time.Second))
+	defer cancel()
+	cfg := c.pool.ConnConfig.Copy()
+	if c.pool.BeforeConnect != nil {
+		if err := c.pool.BeforeConnect(ctx, cfg); err != nil {
+			return err
+		}
+	}
+	// A deadline must end a wait at once and on this side, whatever the application prefers.
+	cfg.BuildContextWatcherHandler = func(pg *pgconn.PgConn) ctxwatch.Handler {
+		return &pgconn.DeadlineContextWatcherHandler{Conn: pg.Conn()}
+	}
+	cfg.OnNotification = func(_ *pgconn.PgConn, n *pgconn.Notification) {
+		if c.notified != nil && n.Channel == "fencepost" {
+			c.notified(parseNotification(n.Payload))
+		}
+	}
+	if c.conn, err = pgx.ConnectConfig(ctx, cfg); err != nil {
+		return err
+	}
+	if c.pool.AfterConnect != nil {
+		err = c.pool.AfterConnect(ctx, c.conn)
+	}
+	if err == nil && c.notified != nil {
+		err = store.New(c.conn).Listen(ctx)
+		c.notified(Notification{})
+	}
+	if err != nil {
+		c.Close()
+	}
+	return err
+}
+
+func (c *Dedicated) connected() bool { return c.conn != nil && !c.conn.IsClosed() }
+
+// Close needs the turn, or that nobody else uses c any more.
+func (c *Dedicated) Close() {
+	if c.conn == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if c.pool.BeforeClose != nil {
+		c.pool.BeforeClose(c.conn)
+	}
+	_ = c.conn.Close(ctx) // the socket is closed either way
+	c.conn = nil
+}

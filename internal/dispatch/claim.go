@@ -1,0 +1,96 @@
+package dispatch
+
+import (
+	"context"
+	"time"
+
+	"github.com/fencepost-go/fencepost/internal/batchsize"
+	"github.com/fencepost-go/fencepost/internal/clock"
+	"github.com/fencepost-go/fencepost/internal/lease"
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+// claim is one claim statement and its reply.
+type claim struct {
+	params store.ClaimParams
+	sent   time.Time
+	rows   []store.ClaimRow
+}
+
+func (c *claim) step(ctx context.Context) store.Step {
+	return func(q *store.Queries) (err error) {
+		c.rows, err = q.Claim(ctx, c.params)
+		return err
+	}
+}
+
+// stepForJob claims one given job in place of those that are next.
+func (c *claim) stepForJob(ctx context.Context, jobID int64, kinds []string) store.Step {
+	return func(q *store.Queries) error {
+		rows, err := q.ClaimJob(ctx, store.ClaimJobParams{
+			ID: jobID, Kinds: kinds, LeaseToken: c.params.LeaseToken, Owner: c.params.Owner, LeaseUs: c.params.LeaseUs,
+		})
+		for _, row := range rows {
+			c.rows = append(c.rows, store.ClaimRow(row))
+		}
+		return err
+	}
+}
+
+func (c *claim) full() bool { return len(c.rows) == int(c.params.Slots) }
+
+// claimPace is what the last claims say about the next.
+type claimPace struct {
+	// size keeps a claim, whose reply carries the args, well within the lease and
+	// the deadline, however large the args or slow the network.
+	size batchsize.Size
+	// fullInARow counts the claims that filled their slots. The last claim took
+	// took, and ended at endedAt.
+	fullInARow int
+	took       time.Duration
+	endedAt    time.Time
+	// nextStartAt is when a rate that has just given a start gives the next. Scans
+	// would find that too, but are too few for a fast rate.
+	nextStartAt time.Time
+}
+
+func newClaimPace(budget time.Duration) claimPace {
+	return claimPace{size: batchsize.New(1, maxBatch, budget), nextStartAt: never}
+}
+
+func (p *claimPace) note(c *claim) {
+	p.endedAt = time.Now()
+	p.took = p.endedAt.Sub(c.sent)
+	p.size.Succeeded(len(c.rows), p.took)
+	if p.fullInARow++; !c.full() {
+		p.fullInARow = 0
+	}
+}
+
+func (d *Dispatcher) newClaim() *claim {
+	// The jobs of one claim share a token. Choosing it here is what lets the
+	// worker hand them back if the reply is lost.
+	c := &claim{sent: time.Now(), params: store.ClaimParams{
+		LeaseToken: lease.NewToken(), Owner: d.cfg.WorkerID, LeaseUs: d.cfg.Runner.Leases.Duration().Microseconds(),
+		Slots: int32(min(d.slots.free(), d.claims.size.Get())),
+	}}
+	d.cursors.describe(&c.params, c.sent)
+	return c
+}
+
+// start runs the jobs of a claim that has committed, and plans the next poll.
+func (d *Dispatcher) start(ctx context.Context, c *claim) {
+	for i := range c.rows {
+		row := &c.rows[i]
+		h := d.cfg.Handlers[row.Kind]
+		if row.LimitKey != nil && h.Pace > 0 {
+			d.claims.nextStartAt = clock.Earliest(d.claims.nextStartAt, time.Now().Add(h.Pace))
+		}
+		d.slots.take(d.cfg.Runner.Start(ctx, h, c.rows[i:i+1], c.params.LeaseToken, c.sent), d.cursors.advance(row, c.sent))
+	}
+	d.claims.note(c)
+	d.polls.afterClaim(len(c.rows), c.full())
+	if !c.full() {
+		d.cursors.restLimited(c.params.LimitedKinds, c.rows)
+	}
+}

@@ -1,0 +1,136 @@
+// Package effect makes ledger calls for an [Owner]: the transaction that the gate
+// fences, and the decision to run a function, replay its result or stop in doubt.
+package effect
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/fencepost-go/fencepost/internal/job"
+	"github.com/fencepost-go/fencepost/internal/lease"
+	"github.com/fencepost-go/fencepost/internal/store"
+	"github.com/fencepost-go/fencepost/retry"
+)
+
+// The values of side_effects.method and side_effects.state.
+const (
+	methodOnce     = "once"
+	methodExternal = "external"
+
+	stateCalling    = "calling"
+	stateUnknown    = "unknown"
+	stateNotApplied = "not_applied"
+	stateDone       = "done"
+)
+
+// Request is a ledger call as its caller describes it.
+type Request struct {
+	Key string
+	// Scope is empty for the owner's own.
+	Scope string
+	// Fingerprint is empty if there is none.
+	Fingerprint  string
+	Isolation    pgx.TxIsoLevel
+	AtMostOnce   bool
+	ResendWithin time.Duration
+	// Invalid, unless nil, is what is wrong with the caller's arguments.
+	Invalid error
+}
+
+// effect is one ledger call by one owner.
+type effect struct {
+	Request
+	owner  Owner
+	env    *Env
+	writer lease.Claim
+	method string
+	// replayed is set once the call has found its work already done.
+	replayed bool
+	// stale is set once the call has been reported as a stale write.
+	stale bool
+}
+
+// insideKey marks the context that a ledger call passes to its function.
+type insideKey struct{}
+
+func newEffect(ctx context.Context, method string, req Request) (*effect, error) {
+	owner := OwnerFrom(ctx)
+	if owner == nil {
+		return nil, ErrNoOwner
+	}
+	e := &effect{Request: req, owner: owner, env: owner.Env(), writer: owner.Writer(), method: method}
+	e.Isolation = cmp.Or(e.Isolation, pgx.ReadCommitted)
+	if outer, ok := ctx.Value(insideKey{}).(*effect); ok && outer.owner == owner {
+		e.Invalid = fmt.Errorf("ledger calls do not nest, and this one is inside %q", outer.Key)
+	}
+	if e.Invalid != nil {
+		return nil, retry.Permanent(e.wrap(e.Invalid))
+	}
+	return e, nil
+}
+
+// trace runs body, the whole of the call, between the boundaries before and after.
+func trace[T any](ctx context.Context, e *effect, before, after Point, body func(context.Context) (T, error)) (T, error) {
+	e.reach(ctx, before)
+	outcome := "error"
+	traced, end := e.env.Report.LedgerCall(ctx, e.method, e.Key)
+	defer func() { end(outcome) }()
+
+	v, err := body(traced)
+	if err == nil {
+		e.owner.Calls().addDone(ID(e.id()))
+	}
+	switch {
+	case errors.Is(err, job.ErrLeaseLost):
+		outcome = "lease_lost"
+	case errors.Is(err, job.ErrInDoubt):
+		outcome = "in_doubt"
+	case err != nil:
+	case e.replayed:
+		outcome = "replayed"
+	default:
+		outcome = "applied"
+	}
+	e.reach(ctx, after)
+	return v, err
+}
+
+func (e *effect) reach(ctx context.Context, point Point) {
+	e.env.Reach(ctx, Boundary{Point: point, Scope: e.Scope, Key: e.Key})
+}
+
+func (e *effect) wrap(err error) error {
+	return fmt.Errorf("fencepost: ledger key %.80q: %w", e.Key, err)
+}
+
+// id is the row's primary key.
+func (e *effect) id() store.GetEffectParams {
+	if e.Scope == "" {
+		return store.GetEffectParams{Scope: e.owner.OwnScope(), Key: e.Key}
+	}
+	return store.GetEffectParams{Scope: e.Scope, Key: e.Key}
+}
+
+// idleMillis is how long the server lets a ledger transaction sit idle: a
+// little longer than the handler may run.
+func (e *effect) idleMillis() int32 {
+	return int32(min(max(time.Until(e.owner.Until()), 0).Milliseconds()+1000, math.MaxInt32))
+}
+
+// matches checks that a stored row stands for the same effect as this call.
+func (e *effect) matches(row store.GetEffectRow) error {
+	switch {
+	case row.Method != e.method:
+		return retry.Permanent(e.wrap(fmt.Errorf("%w: job %d used it with %q, and this call is %q",
+			ErrMismatch, row.JobID, row.Method, e.method)))
+	case row.Fingerprint != "" && e.Fingerprint != "" && row.Fingerprint != e.Fingerprint:
+		return retry.Permanent(e.wrap(fmt.Errorf("%w: job %d used it with another fingerprint", ErrMismatch, row.JobID)))
+	}
+	return nil
+}

@@ -1,0 +1,149 @@
+package effect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/fencepost-go/fencepost/internal/job"
+	"github.com/fencepost-go/fencepost/internal/store"
+	"github.com/fencepost-go/fencepost/retry"
+)
+
+// Call is ledger.Call.
+type Call struct {
+	IdempotencyKey string
+	InDoubt        bool
+	SinceFirstTry  time.Duration
+	FencingToken   int64
+}
+
+// External is ledger.External.
+func External[T any](ctx context.Context, req Request, fn func(context.Context, Call) (T, error)) (T, error) {
+	var zero T
+	e, err := newEffect(ctx, methodExternal, req)
+	if err != nil {
+		return zero, err
+	}
+	e.Isolation = pgx.ReadCommitted
+	// The row cannot tell a call that this claim is making from one that it made.
+	if _, busy := e.owner.Calls().inProgress.LoadOrStore(e.id(), true); busy {
+		return zero, e.inProgress(e.writer.JobID)
+	}
+	defer e.owner.Calls().inProgress.Delete(e.id())
+
+	return trace(ctx, e, ExternalBefore, ExternalAfter, func(ctx context.Context) (T, error) {
+		t, stored, err := e.recordIntent(ctx, decodeProblem[T])
+		if err != nil {
+			return zero, err
+		}
+		if e.replayed {
+			return decode[T](e, stored)
+		}
+		return perform(ctx, t, fn)
+	})
+}
+
+// try is a committed intent to make the call.
+type try struct {
+	*effect
+	call   Call
+	number int32
+}
+
+// recordIntent commits the intent to call, or returns the stored result and sets
+// e.replayed, or says why no call may be made.
+func (e *effect) recordIntent(ctx context.Context, decodeProblem func([]byte) string) (try, []byte, error) {
+	w, id := e.writer, e.id()
+	t := try{effect: e, number: 1, call: Call{FencingToken: w.FencingToken, IdempotencyKey: ScopedKey(e.env.Namespace, e.Scope, e.Key)}}
+	if e.Scope == "" {
+		t.call.IdempotencyKey = e.owner.OwnIdempotencyKey(e.Key)
+	}
+	lt, row, err := e.open(ctx, t.call.IdempotencyKey)
+	if err != nil {
+		return t, nil, err
+	}
+	defer lt.close(ctx)
+	if lt.fresh {
+		return t, nil, t.commitIntent(ctx, lt)
+	}
+	if err := e.matches(row); err != nil {
+		return t, nil, err
+	}
+
+	t.number = row.Tries + 1
+	t.call.IdempotencyKey = row.IdempotencyKey
+	t.call.InDoubt = row.State != stateNotApplied
+	t.call.SinceFirstTry = time.Duration(row.AgeUs) * time.Microsecond
+	switch {
+	case row.State == stateDone && row.Result == nil:
+		return t, nil, e.park(ctx, lt, "", e.resultLost(row.LastError))
+	// Only an operator's answer leaves a row without a lease. A mistyped one must not be final.
+	case row.State == stateDone && row.LeaseToken == 0 && decodeProblem(row.Result) != "":
+		why := decodeProblem(row.Result)
+		return t, nil, e.park(ctx, lt, why, e.resultLost(why))
+	case row.State == stateDone:
+		e.replayed = true
+		return t, row.Result, nil
+	case row.State == stateCalling && row.WriterLive && row.JobID != w.JobID:
+		return t, nil, e.inProgress(row.JobID)
+	case t.call.InDoubt && e.AtMostOnce:
+		return t, nil, e.park(ctx, lt, "", e.inDoubt("AtMostOnce forbids another try"))
+	case t.call.InDoubt && e.ResendWithin > 0 && t.call.SinceFirstTry > e.ResendWithin:
+		return t, nil, e.park(ctx, lt, "", e.inDoubt(fmt.Sprintf("its first try was %s ago, beyond ResendWithin(%s)",
+			t.call.SinceFirstTry.Round(time.Millisecond), e.ResendWithin)))
+	}
+	return t, nil, t.commitIntent(ctx, lt, func(q *store.Queries) error {
+		return q.CallAgain(ctx, store.CallAgainParams{
+			JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, Attempt: w.Attempt, Scope: id.Scope, Key: id.Key,
+		})
+	})
+}
+
+func (t try) commitIntent(ctx context.Context, lt *ledgerTx, last ...store.Step) error {
+	err := lt.commit(ctx, last...)
+	if err == nil {
+		return nil
+	}
+	// If only the reply was lost, giving up would put a call in doubt that was never made.
+	if lt.broken {
+		row, readErr := t.readCommitted(ctx)
+		if readErr == nil && row.JobID == t.writer.JobID && row.LeaseToken == t.writer.LeaseToken && row.Tries == t.number && row.WriterLive {
+			return nil
+		}
+	}
+	return t.explain(ctx, t.wrap(fmt.Errorf("record the intent: %w", err)), lt.broken)
+}
+
+// park notes that the job waits for an operator's answer, and returns why. With
+// a decodeProblem, it also takes back the result of the last answer.
+func (e *effect) park(ctx context.Context, lt *ledgerTx, decodeProblem string, why error) error {
+	w, id := e.writer, e.id()
+	err := lt.commit(ctx, func(q *store.Queries) error {
+		return q.ParkOnCall(ctx, store.ParkOnCallParams{
+			JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, Scope: id.Scope, Key: id.Key, DecodeProblem: decodeProblem,
+		})
+	})
+	if err != nil {
+		return e.explain(ctx, e.wrap(fmt.Errorf("record the doubt: %w", err)), lt.broken)
+	}
+	return why
+}
+
+func (e *effect) inDoubt(why string) error {
+	return retry.Permanent(fmt.Errorf("%w: key %.80q: %s, so an operator must resolve it; see \"fencepost jobs show %d\"",
+		job.ErrInDoubt, e.Key, why, e.writer.JobID))
+}
+
+func (e *effect) resultLost(why string) error {
+	return retry.Permanent(e.wrap(fmt.Errorf("%w: %s", ErrResultLost, why)))
+}
+
+func (e *effect) inProgress(jobID int64) error {
+	wait := job.SnoozeError{Delay: time.Second/2 + rand.N(time.Second/2)}
+	return errors.Join(e.wrap(fmt.Errorf("job %d is making this call now", jobID)), wait)
+}

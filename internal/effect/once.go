@@ -1,0 +1,123 @@
+package effect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/fencepost-go/fencepost/internal/store"
+	"github.com/fencepost-go/fencepost/retry"
+)
+
+// Once is ledger.Once.
+func Once(ctx context.Context, req Request, fn func(context.Context, pgx.Tx) error) error {
+	e, err := newEffect(ctx, methodOnce, req)
+	if err != nil {
+		return err
+	}
+	_, err = trace(ctx, e, OnceBefore, OnceAfter, func(ctx context.Context) ([]byte, error) {
+		return e.once(ctx, func(ctx context.Context, tx pgx.Tx) (string, error) { return "", fn(ctx, tx) })
+	})
+	return err
+}
+
+// OnceValue is ledger.OnceValue.
+func OnceValue[T any](ctx context.Context, req Request, fn func(context.Context, pgx.Tx) (T, error)) (T, error) {
+	var zero T
+	e, err := newEffect(ctx, methodOnce, req)
+	if err != nil {
+		return zero, err
+	}
+	return trace(ctx, e, OnceBefore, OnceAfter, func(ctx context.Context) (T, error) {
+		stored, err := e.once(ctx, func(ctx context.Context, tx pgx.Tx) (string, error) {
+			v, err := fn(ctx, tx)
+			if err != nil {
+				return "", err
+			}
+			result, _, err := encode(v)
+			if err != nil {
+				return "", retry.Permanent(e.wrap(err))
+			}
+			return result, nil
+		})
+		if err != nil {
+			return zero, err
+		}
+		if len(stored) == 0 {
+			return zero, retry.Permanent(e.wrap(fmt.Errorf("%w: Once wrote it, so it has no value", ErrMismatch)))
+		}
+		return decode[T](e, stored)
+	})
+}
+
+// txFunc is the user's function, returning its result as JSON, or "" for none.
+type txFunc func(context.Context, pgx.Tx) (string, error)
+
+// once returns the effect's stored result.
+func (e *effect) once(ctx context.Context, fn txFunc) ([]byte, error) {
+	lt, row, err := e.open(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	defer lt.close(ctx)
+	if !lt.fresh {
+		e.replayed = true
+		return row.Result, e.matches(row)
+	}
+
+	result, err := e.runUserFunc(ctx, lt, fn)
+	if err != nil {
+		lt.close(ctx)
+		return nil, e.explain(ctx, err, lt.broken)
+	}
+	e.reach(ctx, OnceBeforeCommit)
+
+	var last []store.Step
+	if result != "" {
+		id := e.id()
+		last = append(last, func(q *store.Queries) error {
+			return q.StoreResult(ctx, store.StoreResultParams{Scope: id.Scope, Key: id.Key, Result: result})
+		})
+	}
+	err = lt.commit(ctx, last...)
+	switch {
+	case err == nil:
+		return []byte(result), nil
+	case store.Code(err) == store.CodeTampered:
+		return nil, retry.Permanent(e.wrap(errEnded))
+	case lt.broken:
+		// The reply may be all that was lost. A row of any other claim is left
+		// for the next call to replay, which checks ownership first.
+		if row, readErr := e.readCommitted(ctx); readErr == nil && row.JobID == e.writer.JobID && row.LeaseToken == e.writer.LeaseToken {
+			return row.Result, e.matches(row)
+		}
+	}
+	return nil, e.explain(ctx, e.wrap(fmt.Errorf("commit: %w", err)), lt.broken)
+}
+
+// runUserFunc runs the user's function in lt.
+func (e *effect) runUserFunc(ctx context.Context, lt *ledgerTx, fn txFunc) (string, error) {
+	tx := userTx{Tx: lt.tx, returned: new(atomic.Bool), ownName: lt.ownName, tagged: applicationName(lt.conn.Conn()) != lt.ownName}
+	defer tx.returned.Store(true)
+	starved := e.env.Pool.Stat().CanceledAcquireCount()
+
+	result, err := fn(context.WithValue(ctx, insideKey{}, e), tx)
+
+	if !lt.conn.Conn().IsClosed() && tx.ended() {
+		return "", retry.Permanent(e.wrap(errors.Join(errEnded, err)))
+	}
+	if store.Code(err) == store.CodeTampered {
+		return "", retry.Permanent(e.wrap(err))
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		if stat := e.env.Pool.Stat(); stat.CanceledAcquireCount() > starved {
+			e.owner.Log(ctx, slog.LevelError, "pool_exhausted", slog.Int("max_conns", int(stat.MaxConns())),
+				slog.String("hint", "Once timed out while callers waited for a pool connection; inside Once, use its tx and not the pool"))
+		}
+	}
+	return result, err
+}

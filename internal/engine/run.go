@@ -1,0 +1,178 @@
+package engine
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/fencepost-go/fencepost/internal/conn"
+	"github.com/fencepost-go/fencepost/internal/dispatch"
+	"github.com/fencepost-go/fencepost/internal/effect"
+	"github.com/fencepost-go/fencepost/internal/execute"
+	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/internal/job"
+	"github.com/fencepost-go/fencepost/internal/lease"
+	"github.com/fencepost-go/fencepost/internal/maintain"
+	"github.com/fencepost-go/fencepost/internal/ondead"
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+// run is the parts of one call of Run, Drain or RunOne.
+type run struct {
+	cfg        Config
+	control    *conn.Dedicated
+	inbox      *dispatch.Inbox
+	dispatcher *dispatch.Dispatcher
+	renewer    *lease.Renewer
+	heartbeat  *maintain.Heartbeat
+	activity   maintain.Activity
+	onDead     *ondead.Runner
+
+	// stopLoops ends the loops, which outlive the caller's context to see the last jobs through.
+	stopLoops []context.CancelFunc
+	loops     sync.WaitGroup
+	// releasePool is set once the pool's slots are reserved, and joined once the worker may be listed.
+	releasePool func()
+	joined      bool
+}
+
+// callbacks are the points at which RunOne's wiring differs.
+type callbacks struct {
+	boundary  func(context.Context, effect.Boundary)
+	leaseLost func(*lease.Lease, string)
+	end       func(*execute.Attempt)
+}
+
+func defaultCallbacks() callbacks {
+	return callbacks{leaseLost: (*lease.Lease).ReportLost, end: func(*execute.Attempt) {}}
+}
+
+func newRun(cfg Config, handlers map[string]*execute.Handler, schedules map[string]maintain.Schedule, on callbacks) *run {
+	hostname, _ := os.Hostname() // only a label
+	hostname = input.Message(hostname)
+	id := fmt.Sprintf("%s:%d:%s", hostname, os.Getpid(), strings.ToLower(rand.Text()[:8]))
+	roundTrip := min(max(cfg.Lease, 3*time.Second), 10*time.Second)
+
+	r := &run{
+		cfg: cfg, control: conn.New("control", cfg.Budget.Pool, cfg.Report.Logger, roundTrip),
+		inbox: dispatch.NewInbox(), onDead: ondead.New(cfg.OnDead, cfg.Report.Logger),
+	}
+	runner := &execute.Runner{
+		Env:    &effect.Env{Pool: cfg.Pool, Report: cfg.Report, Namespace: cfg.Namespace, AtBoundary: on.boundary},
+		Leases: lease.NewSet(cfg.Lease, cfg.Report), Concurrency: cfg.Concurrency, OnUpdate: r.inbox.Post,
+	}
+	r.dispatcher = dispatch.New(dispatch.Config{
+		Settings: cfg.Settings, WorkerID: id, Handlers: handlers, Conn: r.control, Pool: cfg.Pool, Runner: runner, Inbox: r.inbox,
+		OnEnd: func(a *execute.Attempt) { r.ended(a); on.end(a) },
+	})
+	r.renewer = &lease.Renewer{
+		Leases: runner.Leases, CheckEvery: cfg.PollInterval, OnLost: on.leaseLost,
+		// A third of the lease, so that a silent socket is replaced in time for another try.
+		Conn: conn.New("renewal", cfg.Budget.Pool, cfg.Report.Logger, min(cfg.Lease/3, roundTrip)),
+	}
+	if !cfg.PollOnly {
+		r.renewer.Conn.Listen(func(n conn.Notification) {
+			if n.CheckLeases {
+				r.renewer.CheckNow()
+			}
+			if n.Kind == "" || handlers[n.Kind] != nil {
+				r.inbox.Wake()
+			}
+		})
+	}
+	r.heartbeat = &maintain.Heartbeat{
+		Conn: r.control, Every: min(max(cfg.Lease/3, time.Second), 10*time.Second),
+		WorkerID: id, Host: hostname, Queues: cfg.Queues, Concurrency: cfg.Concurrency, Schedules: schedules, Activity: &r.activity,
+		Slots: func() (int, int) { return r.dispatcher.Running(), runner.Stuck() },
+	}
+	for _, h := range handlers {
+		r.heartbeat.Kinds = append(r.heartbeat.Kinds, h.Declaration)
+	}
+	return r
+}
+
+func (r *run) ended(a *execute.Attempt) {
+	switch {
+	case a.Outcome.State == job.Completed:
+		r.activity.Completed(a.Queue)
+	case a.Outcome.Failed():
+		r.activity.Failed(a.Queue)
+	}
+	if a.Outcome.State == job.Dead {
+		r.onDead.Call(a.Context(), &a.Job, a.Outcome.Err)
+	}
+}
+
+// start registers the worker, and begins to keep leases.
+func (r *run) start(ctx context.Context) error {
+	r.joined = true
+	if err := r.heartbeat.Join(ctx); err != nil {
+		return err
+	}
+	r.goLoop(ctx, r.renewer.Run)
+	r.goLoop(ctx, lease.Watchdog{Leases: r.renewer.Leases, OnLost: r.renewer.OnLost}.Run)
+	return nil
+}
+
+// startWithMaintenance starts everything but the dispatcher.
+func (r *run) startWithMaintenance(ctx context.Context) (err error) {
+	if err := r.checkSchema(ctx); err != nil {
+		return err
+	}
+	if r.releasePool, err = r.cfg.Budget.Reserve(ctx); err != nil {
+		return err
+	}
+	if err := r.start(ctx); err != nil {
+		return err
+	}
+	maintenance := r.maintenance()
+	// Before the first claim, so that Drain sees what is overdue.
+	nextAt := maintenance.RunOnce(ctx)
+	r.goLoop(ctx, func(ctx context.Context) { maintenance.Run(ctx, nextAt) })
+	return nil
+}
+
+func (r *run) goLoop(ctx context.Context, loop func(context.Context)) {
+	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
+	r.stopLoops = append(r.stopLoops, stop)
+	r.loops.Go(func() { loop(ctx) })
+}
+
+// stop ends whatever was started.
+func (r *run) stop(ctx context.Context) {
+	for _, stop := range r.stopLoops {
+		stop()
+	}
+	r.loops.Wait()
+	if r.joined {
+		r.heartbeat.Leave(ctx)
+	}
+	r.control.Close()
+	r.renewer.Conn.Close()
+	if r.releasePool != nil {
+		r.releasePool()
+	}
+	r.onDead.Wait()
+}
+
+func (r *run) checkSchema(ctx context.Context) error {
+	var version int32
+	err := r.control.Read(ctx, func(q *store.Queries) (err error) {
+		version, err = q.SchemaVersion(ctx)
+		return err
+	})
+	switch {
+	case store.SchemaMissing(err):
+		return errors.New("fencepost: the database has no fencepost schema; " + store.MigrateHint)
+	case err != nil:
+		return fmt.Errorf("fencepost: check the schema: %w", err)
+	case version < store.Version:
+		return fmt.Errorf("fencepost: the schema is at version %d, and this worker needs %d; %s", version, store.Version, store.MigrateHint)
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+// Package enqueue checks, encodes and inserts jobs, in one statement that works through any driver.
+package enqueue
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+// Kind is what the jobs of a batch share, and their defaults.
+type Kind struct {
+	Name, Queue string
+	MaxAttempts int
+}
+
+// Job is one job to insert.
+type Job struct {
+	Args     json.RawMessage
+	Metadata map[string]string
+	Options
+}
+
+// Options is what a worker.Option can set and middleware cannot. Zero fields take their defaults.
+type Options struct {
+	Queue       string
+	Priority    int
+	MaxAttempts int
+	RunAt       time.Time
+	Delay       time.Duration
+	UniqueKey   string
+	UniqueFor   time.Duration
+	Debounce    bool
+	LimitKey    *string
+}
+
+// Result is a worker.Enqueued.
+type Result struct {
+	ID        int64
+	Duplicate bool
+}
+
+// Insert stores all the jobs or none, and returns their results in input order.
+// edited is true if middleware may have left args that are not JSON.
+func Insert(ctx context.Context, db store.RowQuerier, kind Kind, jobs []Job, edited bool) ([]Result, error) {
+	if len(jobs) == 0 {
+		return nil, nil
+	}
+	if err := checkBatch(jobs, edited); err != nil {
+		return nil, err
+	}
+	unique := slices.ContainsFunc(jobs, func(j Job) bool { return j.UniqueKey != "" })
+	reply, err := send(ctx, store.OneRow(db), kind, jobs, unique)
+	if store.SchemaMissing(err) {
+		return nil, fmt.Errorf("the fencepost schema is missing or outdated; %s: %w", store.MigrateHint, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	ids := make([]int64, 0, len(jobs))
+	if err := json.Unmarshal([]byte(reply), &ids); err != nil {
+		return nil, err
+	}
+	if !unique {
+		slices.Sort(ids) // RETURNING promises no order
+	}
+	results := make([]Result, len(ids))
+	for i, id := range ids {
+		results[i] = Result{ID: max(id, -id), Duplicate: id < 0}
+	}
+	return results, nil
+}
+
+// send runs the cheapest query that can store the jobs, and returns their ids as JSON.
+func send(ctx context.Context, q *store.Queries, kind Kind, jobs []Job, unique bool) (string, error) {
+	if !unique && alike(jobs) {
+		return q.InsertJobsAlike(ctx, encodeAlike(jobs, kind))
+	}
+	batch, err := encodeBatch(jobs)
+	if err != nil {
+		return "", err
+	}
+	if unique {
+		return q.PutJobs(ctx, store.PutJobsParams{Kind: kind.Name, Queue: kind.Queue, MaxAttempts: int32(kind.MaxAttempts), Jobs: batch})
+	}
+	return q.InsertJobs(ctx, store.InsertJobsParams{Kind: kind.Name, Queue: kind.Queue, MaxAttempts: int32(kind.MaxAttempts), Jobs: batch})
+}

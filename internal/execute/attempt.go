@@ -1,0 +1,60 @@
+package execute
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/fencepost-go/fencepost/internal/effect"
+	"github.com/fencepost-go/fencepost/internal/job"
+	"github.com/fencepost-go/fencepost/internal/report"
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+// Attempt is one job of an execution, from its claim until its outcome is stored.
+type Attempt struct {
+	*effect.JobOwner
+	Job store.ClaimRow
+	// Outcome is set before the [Update] that says Decided. From then on it
+	// belongs to whoever stores it.
+	Outcome job.Outcome
+
+	execution *Execution
+}
+
+// Context is the handler's, for reports about the attempt.
+func (a *Attempt) Context() context.Context { return a.execution.ctx }
+
+// Ran is how long the handler took to reach the outcome.
+func (a *Attempt) Ran() time.Duration { return a.execution.ran }
+
+// End releases the lease and reports the attempt. state is what was stored, or
+// empty if the attempt was stale. Afterwards Outcome says so too.
+func (a *Attempt) End(state string) {
+	a.Release()
+	out := &a.Outcome
+	if out.State = state; state == "" {
+		out.Reason = job.ReasonStale
+	}
+	level := slog.LevelInfo
+	switch {
+	case state == job.Dead:
+		level = slog.LevelError
+	case state == "" || out.Failed():
+		level = slog.LevelWarn
+	}
+
+	if a.Env().Report.Enabled(a.Context(), level) {
+		attrs := []slog.Attr{slog.String("reason", out.Reason), slog.Int("attempt", int(a.Attempt))}
+		if state != "" && out.Message != "" {
+			attrs = append(attrs, slog.String("state", state), slog.String("error", out.Message))
+		}
+		a.Log(a.Context(), level, "worker_exit", attrs...)
+	}
+	a.Observe(a.Context(), report.Event{Name: report.AttemptEnded, Reason: out.Reason, Wait: a.waited(), Duration: a.Ran()})
+}
+
+// waited is the time from when the job was both stored and due to its claim.
+func (a *Attempt) waited() time.Duration {
+	return max(0, min(a.Job.StartedAt.Sub(a.Job.RunAt), a.Job.StartedAt.Sub(a.Job.CreatedAt)))
+}

@@ -1,0 +1,76 @@
+// Package execute runs a handler under one or more leases, and turns how it ended
+// into an outcome for each.
+package execute
+
+import (
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/fencepost-go/fencepost/internal/effect"
+	"github.com/fencepost-go/fencepost/internal/job"
+	"github.com/fencepost-go/fencepost/internal/lease"
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+// ReturnGrace is how long a handler has to return after its timeout or a
+// shutdown has cancelled it. Then its jobs are taken from it.
+const ReturnGrace = 2 * time.Second
+
+// Handler is a kind and its function, without their type parameter.
+type Handler struct {
+	job.Declaration
+	job.Rules
+	// Work runs the jobs of one execution.
+	Work func(ctx context.Context, attempts []*Attempt) error
+	// LimitKey returns the limit key of stored args, or "" if they have none.
+	LimitKey func(args []byte) string
+}
+
+// Update says that an execution's attempts have their outcomes, that its handler
+// has returned, or both. Each happens once, and the outcomes come first.
+type Update struct {
+	Execution         *Execution
+	Decided, Returned bool
+}
+
+// Runner starts one worker's executions.
+type Runner struct {
+	Env    *effect.Env
+	Leases *lease.Set
+	// Concurrency is for the log, beside the number of stuck handlers.
+	Concurrency int
+	// OnUpdate must not block.
+	OnUpdate func(Update)
+
+	stuck atomic.Int32
+}
+
+// Stuck counts the handlers that were given up on and have not returned.
+func (r *Runner) Stuck() int { return int(r.stuck.Load()) }
+
+// Start runs h on a goroutine of its own, for jobs from a claim that left at sent.
+// The rows are copied, so that a long job does not keep a whole claim's args in memory.
+func (r *Runner) Start(ctx context.Context, h *Handler, rows []store.ClaimRow, leaseToken int64, sent time.Time) *Execution {
+	x := &Execution{Attempts: make([]*Attempt, len(rows)), runner: r, handler: h, began: time.Now()}
+	for i, row := range rows {
+		l := r.Leases.New(lease.Claim{
+			JobID: row.ID, FencingToken: row.FencingToken, LeaseToken: leaseToken, Attempt: row.Attempt, Kind: row.Kind, Queue: row.Queue,
+		}, sent, x.began.Add(h.Timeout+ReturnGrace), x)
+		x.Attempts[i] = &Attempt{JobOwner: effect.NewJobOwner(r.Env, l, row.Seed.Bytes), Job: row, execution: x}
+	}
+	// Among several jobs, none is the one that a ledger call would act for.
+	var owner effect.Owner
+	if len(rows) == 1 {
+		owner = x.Attempts[0].JobOwner
+	}
+	// Not a child of ctx, whose lock every execution would then take.
+	x.ctx, x.cancel = context.WithCancelCause(effect.WithOwner(context.WithoutCancel(ctx), owner))
+	for _, a := range x.Attempts {
+		a.Hold()
+		a.Log(x.ctx, slog.LevelDebug, "lease_acquired")
+	}
+	go x.run()
+	return x
+}

@@ -1,0 +1,132 @@
+package job
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/retry"
+)
+
+// Why an attempt ended. Logs, metrics, spans and the job's history all use these words.
+const (
+	ReasonSuccess   = "success"
+	ReasonStale     = "stale"
+	ReasonError     = "error"
+	ReasonPanic     = "panic"
+	ReasonTimeout   = "timeout"
+	ReasonInDoubt   = "in_doubt"
+	ReasonSnoozed   = "snoozed"
+	ReasonCancelled = "cancelled"
+	ReasonShutdown  = "shutdown"
+)
+
+// KeepPlace is the delay that leaves a job's run_at as it is.
+const KeepPlace = -time.Second
+
+// Outcome is what an attempt wants stored.
+type Outcome struct {
+	Reason string
+	// State is empty if there is nothing to store. Queued turns into Dead in the
+	// database if no attempt is left.
+	State string
+	// Refund gives the attempt back, and keeps the outcome out of the job's history.
+	Refund bool
+	// Delay is how long a job that goes back to Queued waits.
+	Delay time.Duration
+	Err   error
+	// Message is Err as the history and the log get it.
+	Message string
+}
+
+// Failed reports whether the outcome spends an attempt without ending the job as its handler meant to.
+func (o Outcome) Failed() bool { return !o.Refund && (o.State == Queued || o.State == Dead) }
+
+// Rules are the settings of a kind that shape its outcomes.
+type Rules struct {
+	Timeout time.Duration
+	Retry   retry.Policy
+}
+
+// ReasonFor names the ending of a handler that returned err. cause is why the
+// handler's context had ended, or nil if it had not.
+func ReasonFor(err, cause error) string {
+	switch {
+	case err == nil:
+		// Even with the lease in question: the database decides who owns the job.
+		return ReasonSuccess
+	case errors.Is(cause, ErrLeaseLost):
+		return ReasonStale
+	case has[CancelError](err):
+		return ReasonCancelled
+	case errors.Is(err, ErrInDoubt):
+		return ReasonInDoubt
+	case has[SnoozeError](err):
+		return ReasonSnoozed
+	case errors.Is(cause, ErrShutdown):
+		return ReasonShutdown
+	case has[PanicError](err):
+		return ReasonPanic
+	case errors.Is(cause, context.DeadlineExceeded):
+		return ReasonTimeout
+	}
+	return ReasonError
+}
+
+// IsFailure reports whether a reason means that something went wrong.
+func IsFailure(reason string) bool {
+	return reason != ReasonSuccess && reason != ReasonSnoozed && reason != ReasonShutdown
+}
+
+// Classify turns the ending of a job's attempt, counted from 1, into an outcome.
+func Classify(err, cause error, attempt int, rules Rules) (out Outcome) {
+	// The error's own methods run here, and one on a nil pointer may panic.
+	defer func() {
+		if p := recover(); p != nil {
+			out = Classify(Panicked(p), cause, attempt, rules)
+		}
+	}()
+
+	out = Outcome{Reason: ReasonFor(err, cause), State: Queued, Err: err}
+	switch out.Reason {
+	case ReasonSuccess:
+		out.State = Completed
+		return out
+	case ReasonStale:
+		out.State = ""
+		return out
+	case ReasonSnoozed:
+		snooze, _ := errors.AsType[SnoozeError](err)
+		out.Refund, out.Delay = true, snooze.Delay
+		return out
+	case ReasonShutdown:
+		out.Refund, out.Delay = true, KeepPlace
+		return out
+	case ReasonCancelled:
+		out.State = Cancelled
+	case ReasonInDoubt:
+		out.State = Dead
+	case ReasonTimeout:
+		out.Err = fmt.Errorf("timed out after %s: %w", rules.Timeout, err)
+	}
+	if out.State == Queued && retry.IsPermanent(err) {
+		out.State = Dead
+	}
+	out.Delay = retry.Next(rules.Retry, attempt, err)
+	out.Message = input.ErrorMessage(out.Err)
+	return out
+}
+
+var errEffectLost = errors.New("fencepost: an effect of this attempt is no longer in the ledger, as after a failover that lost commits")
+
+// EffectLost replaces a success whose effects the ledger turns out not to hold.
+func EffectLost() Outcome {
+	return Outcome{Reason: ReasonError, State: Queued, Delay: KeepPlace, Err: errEffectLost, Message: errEffectLost.Error()}
+}
+
+func has[E error](err error) bool {
+	_, ok := errors.AsType[E](err)
+	return ok
+}
