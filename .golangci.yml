@@ -8,6 +8,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errorlint
     - gocritic
@@ -17,6 +18,150 @@ linters:
     - unparam
     - wastedassign
   settings:
+    # Imports run one way. Each rule lists the project's packages that a package may import; tests are free.
+    depguard:
+      rules:
+        leaves:
+          list-mode: lax
+          files: ["**/retry/*.go", "**/internal/store/*.go", "**/internal/input/*.go", "**/internal/clock/*.go", "**/internal/batchsize/*.go", "**/internal/report/*.go", "!$test"]
+          deny: &project
+            - pkg: github.com/fencepost-go/fencepost/
+              desc: imports run one way; see docs/internals.md
+        job:
+          list-mode: lax
+          files: ["**/internal/job/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/retry$
+            - github.com/fencepost-go/fencepost/internal/input$
+        conn:
+          list-mode: lax
+          files: ["**/internal/conn/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/internal/clock$
+            - github.com/fencepost-go/fencepost/internal/store$
+        enqueue:
+          list-mode: lax
+          files: ["**/internal/enqueue/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/internal/input$
+            - github.com/fencepost-go/fencepost/internal/store$
+        lease:
+          list-mode: lax
+          files: ["**/internal/lease/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/internal/clock$
+            - github.com/fencepost-go/fencepost/internal/conn$
+            - github.com/fencepost-go/fencepost/internal/job$
+            - github.com/fencepost-go/fencepost/internal/report$
+            - github.com/fencepost-go/fencepost/internal/store$
+        effect:
+          list-mode: lax
+          files: ["**/internal/effect/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/retry$
+            - github.com/fencepost-go/fencepost/internal/clock$
+            - github.com/fencepost-go/fencepost/internal/input$
+            - github.com/fencepost-go/fencepost/internal/job$
+            - github.com/fencepost-go/fencepost/internal/lease$
+            - github.com/fencepost-go/fencepost/internal/report$
+            - github.com/fencepost-go/fencepost/internal/store$
+        execute:
+          list-mode: lax
+          files: ["**/internal/execute/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/internal/effect$
+            - github.com/fencepost-go/fencepost/internal/job$
+            - github.com/fencepost-go/fencepost/internal/lease$
+            - github.com/fencepost-go/fencepost/internal/report$
+            - github.com/fencepost-go/fencepost/internal/store$
+        ondead:
+          list-mode: lax
+          files: ["**/internal/ondead/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/internal/effect$
+            - github.com/fencepost-go/fencepost/internal/job$
+            - github.com/fencepost-go/fencepost/internal/store$
+        dispatch:
+          list-mode: lax
+          files: ["**/internal/dispatch/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/internal/batchsize$
+            - github.com/fencepost-go/fencepost/internal/clock$
+            - github.com/fencepost-go/fencepost/internal/conn$
+            - github.com/fencepost-go/fencepost/internal/execute$
+            - github.com/fencepost-go/fencepost/internal/job$
+            - github.com/fencepost-go/fencepost/internal/lease$
+            - github.com/fencepost-go/fencepost/internal/store$
+        maintain:
+          list-mode: lax
+          files: ["**/internal/maintain/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/internal/batchsize$
+            - github.com/fencepost-go/fencepost/internal/clock$
+            - github.com/fencepost-go/fencepost/internal/conn$
+            - github.com/fencepost-go/fencepost/internal/cron$
+            - github.com/fencepost-go/fencepost/internal/input$
+            - github.com/fencepost-go/fencepost/internal/job$
+            - github.com/fencepost-go/fencepost/internal/lease$
+            - github.com/fencepost-go/fencepost/internal/report$
+            - github.com/fencepost-go/fencepost/internal/store$
+        engine:
+          list-mode: lax
+          files: ["**/internal/engine/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/internal/conn$
+            - github.com/fencepost-go/fencepost/internal/dispatch$
+            - github.com/fencepost-go/fencepost/internal/effect$
+            - github.com/fencepost-go/fencepost/internal/execute$
+            - github.com/fencepost-go/fencepost/internal/input$
+            - github.com/fencepost-go/fencepost/internal/job$
+            - github.com/fencepost-go/fencepost/internal/lease$
+            - github.com/fencepost-go/fencepost/internal/maintain$
+            - github.com/fencepost-go/fencepost/internal/ondead$
+            - github.com/fencepost-go/fencepost/internal/report$
+            - github.com/fencepost-go/fencepost/internal/store$
+        ledger:
+          list-mode: lax
+          files: ["**/ledger/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/internal/effect$
+            - github.com/fencepost-go/fencepost/internal/input$
+            - github.com/fencepost-go/fencepost/internal/job$
+        worker:
+          list-mode: lax
+          files: ["**/worker/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/retry$
+            - github.com/fencepost-go/fencepost/internal/clock$
+            - github.com/fencepost-go/fencepost/internal/conn$
+            - github.com/fencepost-go/fencepost/internal/cron$
+            - github.com/fencepost-go/fencepost/internal/dispatch$
+            - github.com/fencepost-go/fencepost/internal/effect$
+            - github.com/fencepost-go/fencepost/internal/engine$
+            - github.com/fencepost-go/fencepost/internal/enqueue$
+            - github.com/fencepost-go/fencepost/internal/execute$
+            - github.com/fencepost-go/fencepost/internal/input$
+            - github.com/fencepost-go/fencepost/internal/job$
+            - github.com/fencepost-go/fencepost/internal/maintain$
+            - github.com/fencepost-go/fencepost/internal/report$
+            - github.com/fencepost-go/fencepost/internal/store$
+        product:
+          files: ["!**/internal/testkit/**", "!**/test/**", "!**/examples/**", "!**/bench/**", "!**/tools/**", "!$test"]
+          deny:
+            - pkg: github.com/fencepost-go/fencepost/internal/testkit
+              desc: test rigs stay out of the product
     errcheck:
       exclude-functions:
         # A failed write to a terminal has nowhere to be reported.

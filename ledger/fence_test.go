@@ -216,7 +216,7 @@ func TestADumpIsRestoredPastTheGate(t *testing.T) {
 		client(t, e, major, "pg_restore", "--single-transaction", "--no-owner", "--dbname", url, dump)
 
 		db := testdb.Connect(t, url)
-		restored := &env{t: t, db: db, pool: db, logs: e.Logs, cfg: e.cfg}
+		restored := &env{Env: harness.On(t, db), pool: db, cfg: e.cfg}
 		b := restored.resume(a.claim.JobID)
 		harness.Must(t, ledger.Once(b.ctx, "once", write("duplicate")))
 		harness.Must(t, p.send(b, "call", nil))

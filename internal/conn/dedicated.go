@@ -131,13 +131,11 @@ func (c *Dedicated) noteResult(ctx context.Context, err error) {
 	}
 }
 
-// Health returns the error of the last round trip, or that of a read-only server.
-func (c *Dedicated) Health() error {
-	if err := cmp.Or(c.failure.Load(), c.refusal.Load()); err != nil {
-		return *err
-	}
-	return nil
-}
+// LastError returns the error of the last round trip.
+func (c *Dedicated) LastError() error { return *cmp.Or(c.failure.Load(), new(error)) }
+
+// ReadOnly returns the refusal of a read-only server, until a write succeeds.
+func (c *Dedicated) ReadOnly() error { return *cmp.Or(c.refusal.Load(), new(error)) }
 
 // Timeout is how long one round trip may take.
 func (c *Dedicated) Timeout() time.Duration { return c.timeout }

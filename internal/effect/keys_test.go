@@ -7,7 +7,7 @@ import (
 )
 
 // Providers remember these keys, so a change here would repeat calls after an
-// upgrade. The values come from a separate implementation of docs/effects.md.
+// upgrade. The values come from a separate implementation of docs/internals.md.
 func TestKeyDerivationIsFrozen(t *testing.T) {
 	t.Parallel()
 	seed := [16]byte{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}

@@ -2,6 +2,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -164,7 +165,8 @@ func (e *Engine) Health() error {
 	if r == nil || !r.dispatcher.Serving() {
 		return errors.New("fencepost: the worker is not running")
 	}
-	if err := errors.Join(r.control.Health(), r.renewer.Conn.Health()); err != nil {
+	// Heartbeats keep writing on the control connection, so its refusal clears by itself.
+	if err := cmp.Or(errors.Join(r.control.LastError(), r.renewer.Conn.LastError()), r.control.ReadOnly()); err != nil {
 		return fmt.Errorf("fencepost: the worker cannot use the database: %w", err)
 	}
 	return r.dispatcher.AllStuck()

@@ -49,7 +49,7 @@ type callbacks struct {
 }
 
 func defaultCallbacks() callbacks {
-	return callbacks{leaseLost: (*lease.Lease).ReportLost, end: func(*execute.Attempt) {}}
+	return callbacks{leaseLost: (*lease.Lease).Lose, end: func(*execute.Attempt) {}}
 }
 
 func newRun(cfg Config, handlers map[string]*execute.Handler, schedules map[string]maintain.Schedule, on callbacks) *run {

@@ -42,8 +42,8 @@ func (e *Engine) RunOne(ctx context.Context, jobID int64, hooks Hooks) (out job.
 	}
 	if hooks.Frozen != nil {
 		on.leaseLost = func(l *lease.Lease, reason string) {
-			if !hooks.Frozen() {
-				l.ReportLost(reason)
+			if l.ReportLost(reason) && !hooks.Frozen() {
+				l.GiveUp()
 			}
 		}
 	}

@@ -63,14 +63,21 @@ func (l *Lease) GiveUp() {
 // it is refused, which is then no loss.
 func (l *Lease) MarkEnding() { l.ending.Store(true) }
 
-// ReportLost reports a lease that could not be kept, and gives it up.
-func (l *Lease) ReportLost(reason string) {
+// Lose reports a lease that could not be kept, and gives it up.
+func (l *Lease) Lose(reason string) {
+	if l.ReportLost(reason) {
+		l.GiveUp()
+	}
+}
+
+// ReportLost reports a lease that could not be kept, and returns true, unless that is no news.
+func (l *Lease) ReportLost(reason string) bool {
 	if l.ending.Load() || l.Lost() {
-		return
+		return false
 	}
 	l.Log(l.holder.Context(), slog.LevelWarn, "lease_lost", slog.String("reason", reason))
 	l.Observe(l.holder.Context(), report.Event{Name: report.LeaseLost, Reason: reason})
-	l.GiveUp()
+	return true
 }
 
 // ReportStale reports a write that was refused, gives the lease up, and returns ErrLeaseLost.

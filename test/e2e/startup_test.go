@@ -68,7 +68,7 @@ func TestWorkerChecksTheSchemaAndRunsNoDDL(t *testing.T) {
 		t.Parallel()
 		e := harness.On(t, testdb.Empty(t))
 		w := e.Worker(e.Pool(), worker.Config{}, harness.Succeed)
-		harness.WantError(t, harness.Launch(t, w, w.Run).Wait(), "no fencepost schema", "migrations.Up", "-table public.fencepost_migrations")
+		harness.WantError(t, harness.Launch(t, w, w.Run).Wait(), "no fencepost schema", "migrations.Up", "fencepost migrate up")
 		e.Want("NULL", `SELECT to_regnamespace('fencepost')`)
 	})
 	t.Run("outdated", func(t *testing.T) {
