@@ -74,6 +74,6 @@ func (k Kind[T]) schedule(when Recurring, args T, opts []Option) (s maintain.Sch
 		Name: when.Name, Spec: spec.String(), Zone: spec.Zone(), CatchUp: int32(when.CatchUp),
 		Kind: k.Name, Queue: cmp.Or(job.options.Queue, k.Queue), Priority: int32(job.options.Priority),
 		MaxAttempts: int32(cmp.Or(job.options.MaxAttempts, k.MaxAttempts)), LimitKey: job.options.LimitKey,
-		Args: string(job.Args), Metadata: string(metadata),
+		Args: input.JSONB(string(job.Args)), Metadata: input.JSONB(string(metadata)),
 	}}, nil
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
@@ -49,14 +50,14 @@ func encodeAlike(jobs []Job, kind Kind) store.InsertJobsAlikeParams {
 	first := &jobs[0]
 	params := store.InsertJobsAlikeParams{
 		Kind: kind.Name, Queue: cmp.Or(first.Queue, kind.Queue), MaxAttempts: int32(cmp.Or(first.MaxAttempts, kind.MaxAttempts)),
-		Priority: int32(first.Priority), Delay: store.Interval(first.Delay), Args: args.String(),
+		Priority: int32(first.Priority), Delay: store.Interval(first.Delay), Args: input.JSONB(args.String()),
 	}
 	if !first.RunAt.IsZero() {
 		params.RunAt = first.RunAt.UTC().Format(time.RFC3339Nano)
 	}
 	if len(first.Metadata) > 0 {
 		metadata, _ := json.Marshal(first.Metadata) // strings only
-		params.Metadata = string(metadata)
+		params.Metadata = input.JSONB(string(metadata))
 	}
 	return params
 }
@@ -82,7 +83,7 @@ func encodeBatch(jobs []Job) (string, error) {
 		}
 	}
 	out[len(out)-1] = ']'
-	return string(out), nil
+	return input.JSONB(string(out)), nil
 }
 
 func (j *Job) wireOptions() wireOptions {

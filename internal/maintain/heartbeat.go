@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/conn"
+	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
@@ -59,7 +60,7 @@ func (h *Heartbeat) beat(ctx context.Context, starting bool) error {
 	kinds, _ := json.Marshal(append([]job.Declaration{}, h.Kinds...)) // strings and numbers only
 	schedules := scheduleDeclarer{workerID: h.WorkerID, schedules: h.Schedules, starting: starting}
 	if err := h.write(ctx, append([]store.Step{func(q *store.Queries) error {
-		return q.DeclareKinds(ctx, store.DeclareKindsParams{WorkerID: h.WorkerID, Kinds: string(kinds)})
+		return q.DeclareKinds(ctx, store.DeclareKindsParams{WorkerID: h.WorkerID, Kinds: input.JSONB(string(kinds))})
 	}}, schedules.find(ctx)...)...); err != nil {
 		return fmt.Errorf("fencepost: register the worker: %w", err)
 	}
