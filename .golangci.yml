@@ -65,6 +65,7 @@ linters:
           allow:
             - github.com/fencepost-go/fencepost/retry$
             - github.com/fencepost-go/fencepost/internal/clock$
+            - github.com/fencepost-go/fencepost/internal/conn$
             - github.com/fencepost-go/fencepost/internal/input$
             - github.com/fencepost-go/fencepost/internal/job$
             - github.com/fencepost-go/fencepost/internal/lease$

@@ -33,7 +33,7 @@ func (e *effect) open(ctx context.Context, idempotencyKey string) (*ledgerTx, st
 	// Nothing has happened yet, so it is safe to go through connections that a
 	// restart or failover has spoiled, and to start over after a lost race.
 	for tries := 1; ; tries++ {
-		conn, err := e.env.Pool.Acquire(ctx)
+		conn, err := e.env.Borrower.Acquire(ctx, e.env.Pool)
 		if err != nil {
 			return nil, store.GetEffectRow{}, e.explain(ctx, e.wrap(err), false)
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/internal/conn"
 	"github.com/fencepost-go/fencepost/internal/lease"
 	"github.com/fencepost-go/fencepost/internal/report"
 	"github.com/fencepost-go/fencepost/internal/store"
@@ -15,6 +16,7 @@ import (
 // Env is what the owners of one worker share.
 type Env struct {
 	Pool      *pgxpool.Pool
+	Borrower  conn.Borrower
 	Report    *report.Reporter
 	Namespace string
 	// AtBoundary, if set, is called on the caller's goroutine at each boundary. It

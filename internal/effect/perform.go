@@ -104,7 +104,7 @@ func (t try) record(ctx context.Context, end ending) error {
 
 func (t try) write(ctx context.Context, end ending) error {
 	// The deadline starts afterwards: giving up would lose the place in a busy pool's queue.
-	conn, err := t.env.Pool.Acquire(ctx)
+	conn, err := t.env.Borrower.Acquire(ctx, t.env.Pool)
 	if err != nil {
 		return err
 	}

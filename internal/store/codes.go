@@ -7,7 +7,7 @@ import (
 )
 
 // Version is the schema version that these queries need.
-const Version = 1
+const Version = 4
 
 // The SQLSTATE codes that Fencepost acts on.
 const (
