@@ -2,7 +2,6 @@ package effect
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -145,5 +144,5 @@ func (e *effect) resultLost(why string) error {
 
 func (e *effect) inProgress(jobID int64) error {
 	wait := job.SnoozeError{Delay: time.Second/2 + rand.N(time.Second/2)}
-	return errors.Join(e.wrap(fmt.Errorf("job %d is making this call now", jobID)), wait)
+	return e.wrap(fmt.Errorf("job %d is making this call now: %w", jobID, wait))
 }
