@@ -31,7 +31,6 @@ require (
 	github.com/Azure/go-ansiterm v0.0.0-20261006220739-8c912ac31dd4 // indirect
 	github.com/Microsoft/go-winio v0.6.4 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
-	github.com/containerd/errdefs v1.0.0 // indirect
 	github.com/containerd/errdefs/pkg v0.3.0 // indirect
 	github.com/containerd/log v0.1.0 // indirect
 	github.com/containerd/platforms v0.2.1 // indirect
@@ -82,6 +81,9 @@ require (
 	golang.org/x/sys v0.50.0 // indirect
 )
 
-require github.com/fencepost-go/fencepost v0.0.0
+require (
+	github.com/containerd/errdefs v1.0.0
+	github.com/fencepost-go/fencepost v0.0.0
+)
 
 replace github.com/fencepost-go/fencepost => ../

@@ -20,6 +20,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
@@ -123,17 +124,31 @@ func launch(ctx context.Context, image, port string, serverArgs []string) (*test
 	)
 }
 
-func obey(ctx context.Context, engine client.APIClient, id, command string) (err error) {
-	const graceSeconds = 60
+func obey(ctx context.Context, engine client.APIClient, id, command string) error {
 	switch command {
 	case "start":
-		_, err = engine.ContainerStart(ctx, id, client.ContainerStartOptions{})
+		_, err := engine.ContainerStart(ctx, id, client.ContainerStartOptions{})
+		return err
 	case "stop":
-		_, err = engine.ContainerStop(ctx, id, client.ContainerStopOptions{Signal: "SIGINT", Timeout: new(graceSeconds)})
+		return end(ctx, engine, id, "SIGINT")
 	case "crash":
-		_, err = engine.ContainerStop(ctx, id, client.ContainerStopOptions{Signal: "SIGQUIT", Timeout: new(graceSeconds)})
-	default:
-		err = fmt.Errorf("unknown command %q", command)
+		return end(ctx, engine, id, "SIGQUIT")
 	}
-	return err
+	return fmt.Errorf("unknown command %q", command)
+}
+
+// end signals the server and waits for it to exit. ContainerStop would not do, because engines
+// before API 1.42 ignore its signal, and a crash would be a clean shutdown.
+func end(ctx context.Context, engine client.APIClient, id, signal string) error {
+	// A conflict means that the container is not running.
+	if _, err := engine.ContainerKill(ctx, id, client.ContainerKillOptions{Signal: signal}); err != nil && !errdefs.IsConflict(err) {
+		return err
+	}
+	wait := engine.ContainerWait(ctx, id, client.ContainerWaitOptions{Condition: container.WaitConditionNotRunning})
+	select {
+	case <-wait.Result:
+		return nil
+	case err := <-wait.Error:
+		return err
+	}
 }

@@ -51,26 +51,52 @@ func TestSilentEngineIsGivenUpOn(t *testing.T) {
 	}
 }
 
-// fakeEngine answers enough of Docker's API for one container, and records the calls that change it.
+// fakeEngine answers enough of Docker's API 1.41 (engine 20.10) for one container, and records the
+// calls that change it. Like that engine, it ignores the signal parameter of a stop.
 type fakeEngine struct {
-	mu    sync.Mutex
-	calls strings.Builder
+	mu      sync.Mutex
+	calls   strings.Builder
+	running bool
+	// dying is a signal that was sent with kill. It takes effect only when someone waits.
+	dying string
+	// endings has the signal that ended each run of the container.
+	endings []string
 }
 
 func (e *fakeEngine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body, _ := io.ReadAll(r.Body)
+	call := path.Base(r.URL.Path)
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	if r.Method == http.MethodPost || r.Method == http.MethodDelete {
-		body, _ := io.ReadAll(r.Body)
-		e.mu.Lock()
-		fmt.Fprintf(&e.calls, "%s %s?%s %s\n", r.Method, path.Base(r.URL.Path), r.URL.RawQuery, body)
-		e.mu.Unlock()
+		fmt.Fprintf(&e.calls, "%s %s?%s %s\n", r.Method, call, r.URL.RawQuery, body)
 	}
-	w.Header().Set("Api-Version", "1.48")
+	w.Header().Set("Api-Version", "1.41")
 	w.Header().Set("Content-Type", "application/json")
-	reply := `{"Id":"0123456789abcdef","State":{"Running":true},"Config":{},"HostConfig":{},"NetworkSettings":{}}`
-	if path.Base(r.URL.Path) == "networks" {
+	reply := fmt.Sprintf(`{"Id":"0123456789abcdef","State":{"Running":%t},"Config":{},"HostConfig":{},"NetworkSettings":{}}`, e.running)
+	switch call {
+	case "networks":
 		reply = `[{"Name":"bridge"}]`
+	case "start":
+		e.running = true
+	case "stop":
+		e.end("SIGINT") // the image's STOPSIGNAL
+	case "kill":
+		e.dying = r.URL.Query().Get("signal")
+		if !e.running {
+			w.WriteHeader(http.StatusConflict)
+			reply = `{"message":"the container is not running"}`
+		}
+	case "wait":
+		e.end(e.dying)
 	}
 	_, _ = io.WriteString(w, reply)
+}
+
+func (e *fakeEngine) end(signal string) {
+	if e.running {
+		e.running, e.endings = false, append(e.endings, signal)
+	}
 }
 
 func TestContainerObeysAndEndsWithTheInput(t *testing.T) {
@@ -86,7 +112,7 @@ func TestContainerObeysAndEndsWithTheInput(t *testing.T) {
 		t.Fatal(err)
 	}
 	answers := bufio.NewScanner(out)
-	for _, command := range []string{"", "crash\n", "start\n", "stop\n"} {
+	for _, command := range []string{"", "crash\n", "crash\n", "start\n", "stop\n", "stop\n"} {
 		if _, err := io.WriteString(in, command); err != nil || !answers.Scan() || answers.Text() != "ok" {
 			t.Fatalf("after %q: %q, %v", command, answers.Text(), err)
 		}
@@ -97,10 +123,13 @@ func TestContainerObeysAndEndsWithTheInput(t *testing.T) {
 	}
 	engine.mu.Lock()
 	defer engine.mu.Unlock()
+	if got := strings.Join(engine.endings, " "); got != "SIGQUIT SIGINT" {
+		t.Errorf("a crash and a stop ended the server with %q, want SIGQUIT and SIGINT", got)
+	}
 	rest := engine.calls.String()
 	for _, want := range []string{
 		"POST create", "POSTGRES_PASSWORD=secret", `["postgres","-c","fsync=off"]`, `[{"HostIp":"127.0.0.1","HostPort":"23456"}]`,
-		"POST start", "POST stop?signal=SIGQUIT", "POST start", "POST stop?signal=SIGINT", "DELETE 0123456789abcdef",
+		"POST start", "POST start", "DELETE 0123456789abcdef",
 	} {
 		var found bool
 		if _, rest, found = strings.Cut(rest, want); !found {
