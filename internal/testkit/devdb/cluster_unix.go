@@ -27,6 +27,8 @@ const lockFile = "data/postmaster.pid"
 type cluster struct {
 	box      *sandbox
 	bin      string
+	cached   *cacheLock
+	release  func() // lets go of cached
 	settings map[string]string
 	password string
 	port     int
@@ -41,7 +43,7 @@ func startCluster(ctx context.Context, opts Options, bin binaries) (*Server, err
 	if err != nil {
 		return nil, err
 	}
-	c := &cluster{box: box, bin: bin.dir, settings: opts.settings(), password: rand.Text()}
+	c := &cluster{box: box, bin: bin.dir, cached: bin.cached, release: bin.cached.hold(), settings: opts.settings(), password: rand.Text()}
 	if err := c.create(ctx, bin.relocatable); err != nil {
 		c.remove()
 		return nil, err
@@ -217,6 +219,7 @@ func (c *cluster) remove() {
 	if c.exited != nil {
 		<-c.exited
 	}
+	c.release()
 }
 
 func (c *cluster) logTail() string {

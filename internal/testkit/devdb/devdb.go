@@ -176,7 +176,8 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	return s.control(func(p process) error { return p.down(ctx, false) })
 }
 
-// Crash ends all the server's processes with SIGKILL, so that Resume has to recover from the WAL.
+// Crash ends all the server's processes with SIGKILL, or in Docker with SIGQUIT, so that Resume has
+// to recover from the WAL.
 func (s *Server) Crash(ctx context.Context) error {
 	return s.control(func(p process) error { return p.down(ctx, true) })
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"runtime"
+	"sync/atomic"
 
 	embedded "github.com/fergusstrange/embedded-postgres/v2"
 )
@@ -23,28 +24,27 @@ func startProvided(ctx context.Context, opts Options, provider embedded.BinaryPr
 	if err != nil {
 		return nil, fmt.Errorf("fetch PostgreSQL %s: %w", embedded.V18, err)
 	}
-	release := func() {
-		if inst.Release != nil {
-			_ = inst.Release() // only a lock against pruning the cache
+	bin := binaries{dir: filepath.Join(inst.Dir, "bin"), origin: "downloaded by embedded-postgres", relocatable: true}
+	bin.cached = &cacheLock{unlock: inst.Release}
+	defer bin.cached.hold()()
+	return startCluster(ctx, opts, bin)
+}
+
+// cacheLock keeps downloaded programs from being pruned while a server or its standbys run them.
+type cacheLock struct {
+	unlock  func() error
+	holders atomic.Int32
+}
+
+// hold keeps the lock until release is called. A nil lock, as installed programs have, needs none.
+func (l *cacheLock) hold() (release func()) {
+	if l == nil || l.unlock == nil {
+		return func() {}
+	}
+	l.holders.Add(1)
+	return func() {
+		if l.holders.Add(-1) == 0 {
+			_ = l.unlock() // it ends with the process anyway
 		}
 	}
-	bin := binaries{dir: filepath.Join(inst.Dir, "bin"), origin: "downloaded by embedded-postgres", relocatable: true}
-	s, err := startCluster(ctx, opts, bin)
-	if err != nil {
-		release()
-		return nil, err
-	}
-	s.process = cachedProcess{s.process, release}
-	return s, nil
-}
-
-// cachedProcess holds its programs in the download cache until it is removed.
-type cachedProcess struct {
-	process
-	release func()
-}
-
-func (p cachedProcess) remove() {
-	p.process.remove()
-	p.release()
 }

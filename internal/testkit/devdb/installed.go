@@ -115,4 +115,5 @@ type binaries struct {
 	origin string // for Server.Source
 	// relocatable means that dir's parent holds this installation alone and works from any path.
 	relocatable bool
+	cached      *cacheLock // nil unless they were downloaded
 }

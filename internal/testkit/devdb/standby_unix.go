@@ -18,18 +18,29 @@ type Standby struct {
 	primary *Server
 }
 
+// CheckStandby returns the reason why StartStandby would refuse, or nil.
+func (s *Server) CheckStandby() error {
+	if _, ok := s.process.(*cluster); !ok {
+		return errors.New("a standby needs a private server that runs from installed or downloaded programs")
+	}
+	return nil
+}
+
 // StartStandby copies s and returns once the copy accepts connections. s must be a private server
 // that runs from installed or downloaded programs, and have no other standby.
 func (s *Server) StartStandby(ctx context.Context) (*Standby, error) {
-	primary, ok := s.process.(*cluster)
-	if !ok {
-		return nil, fmt.Errorf("devdb: a standby needs a private server run from its programs, not this one: %s", s.Source)
+	if err := s.CheckStandby(); err != nil {
+		return nil, fmt.Errorf("devdb: %w, not this one: %s", err, s.Source)
 	}
+	primary := s.process.(*cluster)
 	box, err := newSandbox()
 	if err != nil {
 		return nil, fmt.Errorf("devdb: start a standby: %w", err)
 	}
-	c := &cluster{box: box, bin: primary.bin, settings: primary.settings, password: primary.password}
+	c := &cluster{
+		box: box, bin: primary.bin, cached: primary.cached, release: primary.cached.hold(),
+		settings: primary.settings, password: primary.password,
+	}
 	if err := c.clone(ctx, primary); err != nil {
 		c.remove()
 		return nil, fmt.Errorf("devdb: start a standby: %w", err)
