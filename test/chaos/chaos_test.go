@@ -4,11 +4,13 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -35,6 +37,29 @@ func TestPlanFollowsItsSeedAndBeginsWithEveryKind(t *testing.T) {
 		if first := slices.Sorted(slices.Values(got[:len(catalogue)])); !slices.Equal(first, kinds) {
 			t.Fatalf("seed %d begins with %q", seed, first)
 		}
+	}
+}
+
+func TestAServerWithoutStandbysNamesTheFaultsThatItCannotMake(t *testing.T) {
+	t.Parallel()
+	why := errors.New("it is in Docker")
+	var said strings.Builder
+	rest, err := withoutStandbys(&said, catalogue, why)
+	if err != nil || !strings.Contains(said.String(), why.Error()) {
+		t.Fatalf("got %v, and the notice %q", err, &said)
+	}
+	var failovers []fault
+	for _, f := range catalogue {
+		failover := strings.Contains(f.name, "standby")
+		if failover {
+			failovers = append(failovers, f)
+		}
+		if kept, named := slices.Contains(names(rest), f.name), strings.Contains(said.String(), f.name); kept == failover || named != failover {
+			t.Errorf("%s: kept %t, named in the notice %t", f.name, kept, named)
+		}
+	}
+	if _, err := withoutStandbys(io.Discard, failovers, why); !errors.Is(err, why) {
+		t.Errorf("with only failovers to run: got %v", err)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -54,6 +55,26 @@ type strike struct {
 
 func (s *strike) between(least, most time.Duration) time.Duration {
 	return least + time.Duration(s.rng.Int64N(int64(most-least)))
+}
+
+// withoutStandbys leaves out the kinds of fault that need a standby, and tells w which and why.
+func withoutStandbys(w io.Writer, kinds []fault, why error) (rest []fault, err error) {
+	const remedy = "Install PostgreSQL or set FENCEPOST_DB_SOURCE=embedded to run them."
+	var impossible []string
+	for _, f := range kinds {
+		if f.target == serverCopy {
+			impossible = append(impossible, f.name)
+		} else {
+			rest = append(rest, f)
+		}
+	}
+	if len(rest) == 0 {
+		return nil, fmt.Errorf("this server can make none of the faults %q: %w. %s", impossible, why, remedy)
+	}
+	if len(impossible) > 0 {
+		fmt.Fprintf(w, "Leaving out the faults %q: %v. %s\n", impossible, why, remedy)
+	}
+	return rest, nil
 }
 
 // plan deals n faults of these kinds, shuffled anew for each round.

@@ -105,6 +105,11 @@ func (r *run) setUp(ctx context.Context) (err error) {
 		return err
 	}
 	fmt.Printf("Seed %d: %d jobs and %d faults, within %s, on PostgreSQL %s\n", r.seed, r.jobs, r.faults, r.limit, r.db.primary.Source)
+	if why := r.db.primary.CheckStandby(); why != nil {
+		if r.kinds, err = withoutStandbys(os.Stdout, r.kinds, why); err != nil {
+			return err
+		}
+	}
 	r.producer = &producer{run: r, rng: r.random(streamBatches)}
 	if r.producer.pool, r.producer.proxy, err = r.db.newPool(ctx); err != nil {
 		return err
