@@ -52,7 +52,8 @@ type HandlerFunc func(ctx context.Context, job Job[json.RawMessage]) error
 type Middleware func(next HandlerFunc) HandlerFunc
 
 // Snooze returns an error for a handler to return. The job runs again after d,
-// at most 7 days, without spending an attempt.
+// at most 7 days, without spending an attempt. Joined with a real error, it
+// counts as that error.
 func Snooze(d time.Duration) error {
 	return job.SnoozeError{Delay: min(max(d, 0), retry.MaxDelay)}
 }

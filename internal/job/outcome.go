@@ -63,7 +63,7 @@ func ReasonFor(err, cause error) string {
 		return ReasonCancelled
 	case errors.Is(err, ErrInDoubt):
 		return ReasonInDoubt
-	case has[SnoozeError](err):
+	case Only[SnoozeError](err):
 		return ReasonSnoozed
 	case errors.Is(cause, ErrShutdown):
 		return ReasonShutdown

@@ -37,6 +37,9 @@ func TestClassify(t *testing.T) {
 		{(*fs.PathError)(nil), nil, `panic "queued" refund=false delay=1h0m0s failed=true`},
 		{job.CancelError{Reason: errBoom}, job.ErrShutdown, `cancelled "cancelled" refund=false delay=1h0m0s failed=false`},
 		{errors.Join(job.ErrInDoubt, errBoom), nil, `in_doubt "dead" refund=false delay=1h0m0s failed=true`},
+		{errors.Join(job.SnoozeError{}, errBoom), nil, `error "queued" refund=false delay=1h0m0s failed=true`},
+		{errors.Join(job.SnoozeError{}, retry.Permanent(errBoom)), nil, `error "dead" refund=false delay=1h0m0s failed=true`},
+		{errors.Join(job.SnoozeError{}, job.SnoozeError{}), nil, `snoozed "queued" refund=true delay=0s failed=false`},
 		{fmt.Errorf("later: %w", job.SnoozeError{Delay: time.Minute}), nil, `snoozed "queued" refund=true delay=1m0s failed=false`},
 	} {
 		if got := describe(c.err, c.cause); got != c.want {
