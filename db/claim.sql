@@ -62,7 +62,7 @@ SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token 
     started_at = statement_timestamp()
 WHERE j.ctid = ANY (ARRAY(SELECT picked.version FROM picked))
 RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
-    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata;
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes;
 
 -- name: ClaimJob :many
 -- For test kits: claims one queued job, due or not.
@@ -73,4 +73,4 @@ SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token 
     started_at = statement_timestamp()
 WHERE j.id = sqlc.arg(id)::bigint AND j.state = 'queued' AND j.kind = ANY (sqlc.arg(kinds)::text[])
 RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
-    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata;
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes;

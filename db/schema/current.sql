@@ -66,6 +66,11 @@ CREATE TABLE fencepost.jobs (
     metadata         jsonb,
     -- The latest setbacks and operator actions, oldest first; see fencepost.remember.
     history          jsonb,
+    -- How often the job's lease has expired beside others of the same worker, since
+    -- its handler last ended an attempt. Null for never.
+    shared_crashes integer,
+    -- The fencing token of an attempt during which another job of its worker was reaped.
+    shared_token bigint,
 
     -- A job's claim and its completion each add an entry beside its first.
     PRIMARY KEY (id) WITH (fillfactor = 30),

@@ -6,6 +6,7 @@ import (
 
 	"github.com/fencepost-go/fencepost/internal/batchsize"
 	"github.com/fencepost-go/fencepost/internal/clock"
+	"github.com/fencepost-go/fencepost/internal/execute"
 	"github.com/fencepost-go/fencepost/internal/lease"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
@@ -67,12 +68,15 @@ func (p *claimPace) note(c *claim) {
 	}
 }
 
+// claimable is how many jobs the worker could take now.
+func (d *Dispatcher) claimable() int { return min(d.slots.free(), d.suspects.room()) }
+
 func (d *Dispatcher) newClaim() *claim {
 	// The jobs of one claim share a token. Choosing it here is what lets the
 	// worker hand them back if the reply is lost.
 	c := &claim{sent: time.Now(), params: store.ClaimParams{
 		LeaseToken: lease.NewToken(), Owner: d.cfg.WorkerID, LeaseUs: d.cfg.Runner.Leases.Duration().Microseconds(),
-		Slots: int32(min(d.slots.free(), d.claims.size.Get())),
+		Slots: int32(min(d.claimable(), d.claims.size.Get())),
 	}}
 	d.cursors.describe(&c.params, c.sent)
 	return c
@@ -86,7 +90,21 @@ func (d *Dispatcher) start(ctx context.Context, c *claim) {
 		if row.LimitKey != nil && h.Pace > 0 {
 			d.claims.nextStartAt = clock.Earliest(d.claims.nextStartAt, time.Now().Add(h.Pace))
 		}
-		d.slots.take(d.cfg.Runner.Start(ctx, h, c.rows[i:i+1], c.params.LeaseToken, c.sent), d.cursors.advance(row, c.sent))
+		var x *execute.Execution
+		group := d.suspects.groupSize(row.SharedCrashes)
+		switch {
+		case d.suspects.full(group):
+			d.lost.addUnstarted(lease.Claim{JobID: row.ID, FencingToken: row.FencingToken, LeaseToken: c.params.LeaseToken})
+			continue
+		case group == alone:
+			// It is kept meanwhile, or every worker in turn would empty itself for it.
+			x, d.suspects.begin = d.cfg.Runner.StartLater(ctx, h, c.rows[i:i+1], c.params.LeaseToken, c.sent)
+			d.suspects.waiting = x
+		default:
+			x = d.cfg.Runner.Start(ctx, h, c.rows[i:i+1], c.params.LeaseToken, c.sent)
+		}
+		d.suspects.add(x, group)
+		d.slots.take(x, d.cursors.advance(row, c.sent))
 	}
 	d.claims.note(c)
 	d.polls.afterClaim(len(c.rows), c.full())

@@ -62,6 +62,7 @@ type Dispatcher struct {
 	outcomes outcomes
 	flusher  completionFlusher
 	lost     lostClaims
+	suspects suspects
 	backfill backfill
 	outage   outage
 
@@ -80,7 +81,7 @@ func New(cfg Config) *Dispatcher {
 		cfg: cfg, kinds: slices.AppendSeq([]string{}, maps.Keys(cfg.Handlers)),
 		slots: slots, cursors: newCursors(cfg.Handlers, cfg.Serves, slots), polls: newPollTimer(cfg.PollInterval),
 		claims: newClaimPace(min(cfg.Runner.Leases.Duration(), timeout) / 4), outcomes: newOutcomes(timeout),
-		backfill: newBackfill(timeout), timer: time.NewTimer(0),
+		suspects: newSuspects(cfg.Concurrency), backfill: newBackfill(timeout), timer: time.NewTimer(0),
 	}
 }
 
@@ -94,9 +95,10 @@ func (d *Dispatcher) situation() situation {
 	return situation{
 		resumeAt: d.outage.resumeAt, retryLockedAt: d.outcomes.retryLockedAt(), flushAt: d.flusher.dueAt(),
 		handBackAt: d.lost.dueAt(), expectStartAt: d.claims.nextStartAt, pollAt: d.polls.at,
-		freeSlots: d.slots.free(), concurrency: d.cfg.Concurrency, stopping: d.stopping, hasOutcomes: len(d.outcomes.ready) > 0,
+		freeSlots: d.claimable(), concurrency: d.cfg.Concurrency, stopping: d.stopping, hasOutcomes: len(d.outcomes.ready) > 0,
 		mayHaveWork: d.polls.mayHaveWork, notified: d.polls.notified, roundsTurn: d.roundsTurn,
 		backlog: d.claims.fullInARow > 0, claimedAt: d.claims.endedAt,
+		onlySuspectLeft: d.suspects.waiting != nil && d.cfg.Runner.Leases.Len() == 1 && !d.lost.unchecked(),
 	}
 }
 
@@ -108,6 +110,8 @@ func (d *Dispatcher) step(ctx context.Context) (acted bool, wakeAt time.Time) {
 	switch action {
 	case doWait:
 		return false, wakeAt
+	case doBeginAlone:
+		d.suspects.beginWaiting()
 	case doRetryLocked:
 		d.outcomes.retryLocked()
 	case doFlush:
@@ -141,6 +145,7 @@ func (d *Dispatcher) collect(ctx context.Context) bool {
 			d.polls.mayHaveWork = true
 		}
 		if u.Decided {
+			d.suspects.remove(u.Execution)
 			for _, a := range u.Execution.Attempts {
 				d.queueOutcome(a)
 			}

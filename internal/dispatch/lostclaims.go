@@ -13,7 +13,13 @@ import (
 
 // lostClaims remembers the claims that may have committed unseen, until their
 // jobs have been handed back.
-type lostClaims struct{ checks []lostClaimCheck }
+type lostClaims struct {
+	checks []lostClaimCheck
+	// unstarted has jobs that are known to be claimed, and that the worker will not run.
+	// They are handed back at unstartedAt.
+	unstarted   map[lease.Claim]bool
+	unstartedAt time.Time
+}
 
 type lostClaimCheck struct {
 	leaseToken int64
@@ -28,16 +34,26 @@ func (l *lostClaims) add(leaseToken int64, now time.Time, timeout time.Duration)
 		lostClaimCheck{leaseToken, now.Add(time.Second / 2)}, lostClaimCheck{leaseToken, now.Add(timeout)})
 }
 
+func (l *lostClaims) addUnstarted(c lease.Claim) {
+	if l.unstarted == nil {
+		l.unstarted = map[lease.Claim]bool{}
+	}
+	l.unstarted[c], l.unstartedAt = true, time.Time{}
+}
+
 func (l *lostClaims) dueAt() time.Time {
 	at := never
+	if len(l.unstarted) > 0 {
+		at = l.unstartedAt
+	}
 	for _, c := range l.checks {
 		at = clock.Earliest(at, c.at)
 	}
 	return at
 }
 
-// unchecked reports whether some claim has not had its first check.
-func (l *lostClaims) unchecked() bool { return l.dueAt().IsZero() }
+// unchecked reports whether some claim has not had its first check, or some unstarted job may still be held.
+func (l *lostClaims) unchecked() bool { return len(l.unstarted) > 0 || l.dueAt().IsZero() }
 
 func (l *lostClaims) due(now time.Time) (leaseTokens []int64) {
 	for _, c := range l.checks {
@@ -59,19 +75,30 @@ func (d *Dispatcher) loseClaim(c *claim) {
 	d.claims.size.Failed(int(c.params.Slots))
 }
 
-// handBack requeues the jobs of lost claims, without spending their attempts.
+// handBack requeues the jobs of lost claims and the unstarted ones, without spending their attempts.
 func (d *Dispatcher) handBack(ctx context.Context, now time.Time) {
+	lost, unstartedTokens := d.lost.due(now), []int64{}
+	for c := range d.lost.unstarted {
+		unstartedTokens = append(unstartedTokens, c.LeaseToken)
+	}
 	var jobs []store.ClaimedJobsRow
 	err := d.cfg.Conn.Read(ctx, func(q *store.Queries) (err error) {
-		jobs, err = q.ClaimedJobs(ctx, d.lost.due(now))
+		jobs, err = q.ClaimedJobs(ctx, slices.Concat(lost, slices.Compact(slices.Sorted(slices.Values(unstartedTokens)))))
 		return err
 	})
-	if err == nil && len(jobs) > 0 {
-		var params store.FailParams
-		for _, j := range jobs {
-			addFailure(&params, lease.Claim{JobID: j.ID, FencingToken: j.FencingToken, LeaseToken: j.LeaseToken},
-				job.Outcome{State: job.Queued, Refund: true, Delay: job.KeepPlace})
+	var params store.FailParams
+	// A row that is locked is skipped, so a job stays unstarted until it is seen to be gone.
+	stillHeld := map[lease.Claim]bool{}
+	for _, j := range jobs {
+		c := lease.Claim{JobID: j.ID, FencingToken: j.FencingToken, LeaseToken: j.LeaseToken}
+		if d.lost.unstarted[c] {
+			stillHeld[c] = true
+		} else if !slices.Contains(lost, c.LeaseToken) {
+			continue
 		}
+		addFailure(&params, c, job.Outcome{State: job.Queued, Refund: true, Delay: job.KeepPlace})
+	}
+	if err == nil && len(params.Ids) > 0 {
 		err = d.cfg.Conn.Write(ctx, func(q *store.Queries) error {
 			_, err := q.Fail(ctx, params)
 			return err
@@ -79,6 +106,7 @@ func (d *Dispatcher) handBack(ctx context.Context, now time.Time) {
 	}
 	if d.outage.note(err) {
 		d.lost.checked(now)
+		d.lost.unstarted, d.lost.unstartedAt = stillHeld, time.Now().Add(lockedPause)
 		d.polls.mayHaveWork, d.polls.at = true, time.Time{}
 	}
 }

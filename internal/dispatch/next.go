@@ -18,11 +18,13 @@ type action int
 const (
 	// doWait sleeps until a message comes, or the time that next returned.
 	doWait action = iota
+	// doBeginAlone calls the handler of a suspect that has waited to be the worker's only job.
+	doBeginAlone
 	// doRetryLocked puts back in line the outcomes whose rows were locked.
 	doRetryLocked
 	// doFlush stores the completions that were kept out of the rounds.
 	doFlush
-	// doHandBack gives up the jobs of claims whose replies were lost.
+	// doHandBack gives up the jobs of claims whose replies were lost, and suspects that had no room.
 	doHandBack
 	// doExpectStart expects work, because a rate is likely to allow another start.
 	doExpectStart
@@ -34,7 +36,7 @@ const (
 
 // situation is all that the next action depends on.
 type situation struct {
-	// After a failed round trip, nothing is done before resumeAt.
+	// After a failed round trip, no other is made before resumeAt.
 	resumeAt time.Time
 
 	retryLockedAt, flushAt, handBackAt, expectStartAt, pollAt time.Time
@@ -50,10 +52,15 @@ type situation struct {
 	// backlog is true if the last claim, which ended at claimedAt, filled its slots.
 	backlog   bool
 	claimedAt time.Time
+	// onlySuspectLeft is true if the worker's one job is a suspect that waits to run alone.
+	onlySuspectLeft bool
 }
 
 // next returns what to do at now, or doWait and when to ask again.
 func next(s situation, now time.Time) (action, time.Time) {
+	if s.onlySuspectLeft {
+		return doBeginAlone, now
+	}
 	if now.Before(s.resumeAt) {
 		return doWait, s.resumeAt
 	}

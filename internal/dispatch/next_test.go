@@ -36,6 +36,7 @@ func TestNextActionAndWakeUp(t *testing.T) {
 		"but not before a poll that was put off": {func(s *situation) { s.pollAt, s.mayHaveWork, s.notified = noon.Add(-linger), true, true }, doPoll, 0},
 		"a backlog waits for more slots":         {func(s *situation) { s.backlog, s.claimedAt, s.freeSlots, s.hasOutcomes = true, noon, 1, true }, doWait, linger},
 		"until a quarter of them are free":       {func(s *situation) { s.backlog, s.claimedAt, s.freeSlots, s.hasOutcomes = true, noon, 2, true }, doRound, 0},
+		"a suspect begins once it is alone":      {func(s *situation) { s.freeSlots, s.onlySuspectLeft = 0, true }, doBeginAlone, 0},
 		"a rate's next start is a wake-up":       {func(s *situation) { s.expectStartAt = noon.Add(time.Millisecond) }, doWait, time.Millisecond},
 	} {
 		s := quiet()

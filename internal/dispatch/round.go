@@ -5,8 +5,10 @@ import (
 	"log/slog"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/fencepost-go/fencepost/internal/conn"
 	"github.com/fencepost-go/fencepost/internal/job"
@@ -31,7 +33,7 @@ func (d *Dispatcher) round(ctx context.Context) {
 		// Whatever a stopping worker sets free, it will not claim itself.
 		steps = append(steps, conn.AnnounceWork(ctx))
 	// After a failure the outcomes go alone, so that a claim cannot hold them up.
-	case d.slots.free() > 0 && (!d.roundFailed || len(steps) == 0):
+	case d.claimable() > 0 && (!d.roundFailed || len(steps) == 0):
 		c = d.newClaim()
 		steps = append(steps, c.step(ctx))
 	}
@@ -66,6 +68,8 @@ func (d *Dispatcher) failRound(ctx context.Context, b *outcomeBatch, c *claim, e
 	code := store.Code(err)
 	refused := c == nil && (strings.HasPrefix(code, "22") || strings.HasPrefix(code, "23") || strings.HasPrefix(code, "P0"))
 	switch {
+	case refused && len(b.pending) == 1 && (code == store.CodeUntranslatable || code == store.CodeBadEncoding) && escapeMessage(&b.pending[0].Outcome):
+		// Every server encoding can hold the message now.
 	case refused && len(b.pending) == 1:
 		// Its lease is left to expire, rather than let it block every outcome behind it.
 		b.pending[0].Log(ctx, slog.LevelError, "outcome_refused", slog.String("error", err.Error()))
@@ -77,6 +81,15 @@ func (d *Dispatcher) failRound(ctx context.Context, b *outcomeBatch, c *claim, e
 		d.loseClaim(c)
 	}
 	d.outcomes.putBack(b.pending)
+}
+
+// escapeMessage rewrites an outcome's message in ASCII, and reports whether that changed it.
+func escapeMessage(out *job.Outcome) bool {
+	if !strings.ContainsFunc(out.Message, func(r rune) bool { return r > unicode.MaxASCII }) {
+		return false
+	}
+	out.Message = strconv.QuoteToASCII(out.Message)
+	return true
 }
 
 // endStored ends the attempts of a batch that has committed.

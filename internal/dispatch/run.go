@@ -117,6 +117,7 @@ func (d *Dispatcher) AllStuck() error {
 // handlers that do not listen. Leases are renewed throughout.
 func (d *Dispatcher) shutDown(ctx context.Context) error {
 	d.stopping = true
+	d.suspects.cancelWaiting(job.ErrShutdown)
 	d.workUntil(ctx, time.Now().Add(d.cfg.ShutdownGrace), d.noLeases)
 	for x := range d.slots.held {
 		x.Cancel(job.ErrShutdown)

@@ -54,6 +54,23 @@ func (x *Execution) run() {
 	err = result
 }
 
+// runAfter is run for an execution that waits for begun, and whose leases therefore have no deadline.
+func (x *Execution) runAfter(begun <-chan struct{}) {
+	select {
+	case <-begun:
+	case <-x.ctx.Done():
+	}
+	x.mu.Lock()
+	x.began = time.Now()
+	x.mu.Unlock()
+	if cause := context.Cause(x.ctx); cause != nil {
+		x.returned(cause, cause)
+		return
+	}
+	defer time.AfterFunc(x.handler.Timeout+ReturnGrace, x.Overran).Stop()
+	x.run()
+}
+
 // growStack makes the runtime enlarge a new goroutine's stack while that is
 // cheap. Deep in a JSON decoder, the same copy costs as much as the rest of a short job.
 //

@@ -18,6 +18,8 @@ import (
 // shutdown has cancelled it. Then its jobs are taken from it.
 const ReturnGrace = 2 * time.Second
 
+var noDeadline = time.Unix(1<<40, 0)
+
 // Handler is a kind and its function, without their type parameter.
 type Handler struct {
 	job.Declaration
@@ -53,11 +55,30 @@ func (r *Runner) Stuck() int { return int(r.stuck.Load()) }
 // Start runs h on a goroutine of its own, for jobs from a claim that left at sent.
 // The rows are copied, so that a long job does not keep a whole claim's args in memory.
 func (r *Runner) Start(ctx context.Context, h *Handler, rows []store.ClaimRow, leaseToken int64, sent time.Time) *Execution {
-	x := &Execution{Attempts: make([]*Attempt, len(rows)), runner: r, handler: h, began: time.Now()}
+	x := &Execution{runner: r, handler: h, began: time.Now()}
+	x.hold(ctx, rows, leaseToken, sent, x.began.Add(h.Timeout+ReturnGrace))
+	go x.run()
+	return x
+}
+
+// StartLater is Start, but only keeps the leases until begin is called. The handler's
+// timeout counts from then. An execution that is cancelled first ends without its handler.
+func (r *Runner) StartLater(ctx context.Context, h *Handler, rows []store.ClaimRow, leaseToken int64, sent time.Time) (x *Execution, begin func()) {
+	x = &Execution{runner: r, handler: h, began: time.Now()}
+	x.hold(ctx, rows, leaseToken, sent, noDeadline)
+	begun := make(chan struct{})
+	go x.runAfter(begun)
+	return x, func() { close(begun) }
+}
+
+// hold gives the execution its attempts and its context, and has their leases renewed.
+func (x *Execution) hold(ctx context.Context, rows []store.ClaimRow, leaseToken int64, sent, deadline time.Time) {
+	r := x.runner
+	x.Attempts = make([]*Attempt, len(rows))
 	for i, row := range rows {
 		l := r.Leases.New(lease.Claim{
 			JobID: row.ID, FencingToken: row.FencingToken, LeaseToken: leaseToken, Attempt: row.Attempt, Kind: row.Kind, Queue: row.Queue,
-		}, sent, x.began.Add(h.Timeout+ReturnGrace), x)
+		}, sent, deadline, x)
 		x.Attempts[i] = &Attempt{JobOwner: effect.NewJobOwner(r.Env, l, row.Seed.Bytes), Job: row, execution: x}
 	}
 	// Among several jobs, none is the one that a ledger call would act for.
@@ -71,6 +92,4 @@ func (r *Runner) Start(ctx context.Context, h *Handler, rows []store.ClaimRow, l
 		a.Hold()
 		a.Log(x.ctx, slog.LevelDebug, "lease_acquired")
 	}
-	go x.run()
-	return x
 }

@@ -50,6 +50,10 @@ func (r *Reaper) Run(ctx context.Context, pass *Pass) {
 			level, dead = slog.LevelError, append(dead, j.ID)
 		}
 		r.Report.Log(ctx, level, "lease_reaped", "job_id", j.ID, "token", j.FencingToken, "kind", j.Kind, "owner", j.LastOwner, "state", j.State)
+		if j.Culprit {
+			r.Report.Log(ctx, slog.LevelError, "job_crashed_alone", "job_id", j.ID, "token", j.FencingToken, "kind", j.Kind, "owner", j.LastOwner, "state", j.State,
+				"hint", "its worker stopped again while it ran no other job, so this job probably kills the process")
+		}
 		r.Report.Observe(ctx, report.Event{Name: report.Takeover, Kind: j.Kind, Queue: j.Queue, Reason: j.State})
 		r.Activity.Failed(j.Queue)
 	}

@@ -67,7 +67,7 @@ SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token 
     started_at = statement_timestamp()
 WHERE j.ctid = ANY (ARRAY(SELECT picked.version FROM picked))
 RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
-    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes
 `
 
 type ClaimParams struct {
@@ -91,21 +91,22 @@ type ClaimParams struct {
 }
 
 type ClaimRow struct {
-	ID           int64
-	Kind         string
-	Queue        string
-	Priority     int32
-	RunAt        time.Time
-	Attempt      int32
-	MaxAttempts  int32
-	FencingToken int64
-	Seed         pgtype.UUID
-	CreatedAt    time.Time
-	StartedAt    *time.Time
-	TickAt       *time.Time
-	LimitKey     *string
-	Args         []byte
-	Metadata     []byte
+	ID            int64
+	Kind          string
+	Queue         string
+	Priority      int32
+	RunAt         time.Time
+	Attempt       int32
+	MaxAttempts   int32
+	FencingToken  int64
+	Seed          pgtype.UUID
+	CreatedAt     time.Time
+	StartedAt     *time.Time
+	TickAt        *time.Time
+	LimitKey      *string
+	Args          []byte
+	Metadata      []byte
+	SharedCrashes int32
 }
 
 // A source is a kind in a queue, and its lanes are the priorities that the
@@ -160,6 +161,7 @@ func (q *Queries) Claim(ctx context.Context, arg ClaimParams) ([]ClaimRow, error
 			&i.LimitKey,
 			&i.Args,
 			&i.Metadata,
+			&i.SharedCrashes,
 		); err != nil {
 			return nil, err
 		}
@@ -179,7 +181,7 @@ SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token 
     started_at = statement_timestamp()
 WHERE j.id = $4::bigint AND j.state = 'queued' AND j.kind = ANY ($5::text[])
 RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
-    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes
 `
 
 type ClaimJobParams struct {
@@ -191,21 +193,22 @@ type ClaimJobParams struct {
 }
 
 type ClaimJobRow struct {
-	ID           int64
-	Kind         string
-	Queue        string
-	Priority     int32
-	RunAt        time.Time
-	Attempt      int32
-	MaxAttempts  int32
-	FencingToken int64
-	Seed         pgtype.UUID
-	CreatedAt    time.Time
-	StartedAt    *time.Time
-	TickAt       *time.Time
-	LimitKey     *string
-	Args         []byte
-	Metadata     []byte
+	ID            int64
+	Kind          string
+	Queue         string
+	Priority      int32
+	RunAt         time.Time
+	Attempt       int32
+	MaxAttempts   int32
+	FencingToken  int64
+	Seed          pgtype.UUID
+	CreatedAt     time.Time
+	StartedAt     *time.Time
+	TickAt        *time.Time
+	LimitKey      *string
+	Args          []byte
+	Metadata      []byte
+	SharedCrashes int32
 }
 
 // For test kits: claims one queued job, due or not.
@@ -240,6 +243,7 @@ func (q *Queries) ClaimJob(ctx context.Context, arg ClaimJobParams) ([]ClaimJobR
 			&i.LimitKey,
 			&i.Args,
 			&i.Metadata,
+			&i.SharedCrashes,
 		); err != nil {
 			return nil, err
 		}

@@ -7,12 +7,14 @@ import (
 )
 
 // Version is the schema version that these queries need.
-const Version = 4
+const Version = 5
 
 // The SQLSTATE codes that Fencepost acts on.
 const (
 	CodeFenced          = "FP001" // the gate: the claim no longer owns the job
 	CodeTampered        = "FP002" // a handler ended the ledger's transaction
+	CodeBadEncoding     = "22021"
+	CodeUntranslatable  = "22P05"
 	CodeUniqueViolation = "23505"
 	CodeReadOnly        = "25006"
 	CodeNoSchema        = "3F000"

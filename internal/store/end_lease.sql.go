@@ -130,6 +130,8 @@ SET state = owned.state, attempt = greatest(0, j.attempt - owned.refund::integer
     run_at = CASE WHEN owned.state = 'queued' AND owned.delay_us >= 0
         THEN statement_timestamp() + owned.delay_us * interval '1 microsecond' ELSE j.run_at END,
     finished_at = CASE WHEN owned.state <> 'queued' THEN statement_timestamp() END,
+    -- A job that is only handed back has not shown that it is harmless.
+    shared_crashes = CASE WHEN owned.delay_us < 0 THEN j.shared_crashes END,
     history = CASE WHEN owned.event = '' THEN j.history ELSE fencepost.remember(j, owned.event, owned.message) END,
     last_owner = j.lease_owner, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
 FROM owned WHERE j.id = owned.id AND j.id = ANY (ARRAY(SELECT owned.id FROM owned))
@@ -185,19 +187,43 @@ func (q *Queries) Fail(ctx context.Context, arg FailParams) ([]FailRow, error) {
 }
 
 const reap = `-- name: Reap :many
-UPDATE fencepost.jobs j
-SET state = CASE WHEN j.attempt < j.max_attempts THEN 'queued' ELSE 'dead' END,
-    run_at = CASE WHEN j.attempt < j.max_attempts
-        THEN statement_timestamp() + least(j.attempt, 3) * (0.75 + random() / 4) * interval '1 second' ELSE j.run_at END,
-    finished_at = CASE WHEN j.attempt >= j.max_attempts THEN statement_timestamp() END,
-    history = fencepost.remember(j, 'lease_expired', 'the lease expired: the worker crashed, froze or lost the database'),
-    last_owner = j.lease_owner, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
-WHERE j.id = ANY (ARRAY(
-    SELECT o.id FROM fencepost.jobs o
+WITH expired AS MATERIALIZED (
+    SELECT o.id, o.lease_owner, o.attempt < o.max_attempts AS attempt_left, coalesce(o.shared_crashes, 0) AS earlier,
+        coalesce(o.shared_token = o.fencing_token, false) AS marked
+    FROM fencepost.jobs o
     WHERE o.state = 'running' AND o.lease_expires_at <= statement_timestamp()
         AND $1::bigint IN (0, o.id)
-    LIMIT $2::integer FOR UPDATE SKIP LOCKED))
-RETURNING j.id, j.kind, j.queue, j.fencing_token, j.state, j.last_owner::text AS last_owner
+    LIMIT $2::integer FOR UPDATE SKIP LOCKED
+), marks AS (
+    -- One worker's leases expire at different times, and the last would seem to have been alone.
+    UPDATE fencepost.jobs m SET shared_token = m.fencing_token
+    WHERE m.id = ANY (ARRAY(
+        SELECT n.id FROM fencepost.jobs n
+        WHERE n.state = 'running' AND n.lease_owner = ANY (ARRAY(SELECT DISTINCT expired.lease_owner FROM expired))
+            AND n.id NOT IN (SELECT expired.id FROM expired) AND n.shared_token IS DISTINCT FROM n.fencing_token
+        FOR NO KEY UPDATE SKIP LOCKED))
+), crashes AS (
+    SELECT e.id, e.attempt_left, e.earlier, e.marked OR e.lease_owner IN (
+        SELECT r.lease_owner FROM fencepost.jobs r WHERE r.state = 'running' GROUP BY r.lease_owner HAVING count(*) > 1) AS shared
+    FROM expired e
+), verdicts AS (
+    SELECT c.id, c.shared, c.earlier, NOT c.shared AND c.earlier > 0 AS culprit,
+        c.shared AND c.earlier < 20 AND (c.earlier > 0 OR NOT c.attempt_left) AS refund,
+        NOT c.attempt_left AND NOT (c.shared AND c.earlier < 20) AS dies
+    FROM crashes c
+)
+UPDATE fencepost.jobs j
+SET state = CASE WHEN v.dies THEN 'dead' ELSE 'queued' END, attempt = greatest(0, j.attempt - v.refund::integer),
+    run_at = CASE WHEN v.dies THEN j.run_at
+        ELSE statement_timestamp() + least(j.attempt, 3) * (0.75 + random() / 4) * interval '1 second' END,
+    finished_at = CASE WHEN v.dies THEN statement_timestamp() END,
+    shared_crashes = nullif(v.earlier + v.shared::integer, 0),
+    history = fencepost.remember(j, 'lease_expired', 'the lease expired: the worker crashed, froze or lost the database' || CASE
+        WHEN v.culprit THEN '; it ran no other job, so this job is the likely cause'
+        WHEN v.refund THEN '; it ran other jobs too, so the attempt is given back' ELSE '' END),
+    last_owner = j.lease_owner, lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
+FROM verdicts v WHERE j.id = v.id AND j.id = ANY (ARRAY(SELECT expired.id FROM expired))
+RETURNING j.id, j.kind, j.queue, j.fencing_token, j.state, j.last_owner::text AS last_owner, v.culprit::boolean AS culprit
 `
 
 type ReapParams struct {
@@ -212,11 +238,17 @@ type ReapRow struct {
 	FencingToken int64
 	State        string
 	LastOwner    string
+	Culprit      bool
 }
 
 // Takes expired jobs from their owners. FOR UPDATE orders this against a gate,
 // and SKIP LOCKED comes before LIMIT, so locked jobs hide no others. The delay
 // grows from about one second to three, whatever the kind.
+//
+// A crash is shared if the worker had other jobs, any of which may have caused it.
+// The first spends an attempt, unless that is the job's last. The next are free,
+// while dispatchers run the job in ever smaller groups and then alone. Twenty is
+// the limit, for a job that only ever meets workers which do not.
 func (q *Queries) Reap(ctx context.Context, arg ReapParams) ([]ReapRow, error) {
 	rows, err := q.db.Query(ctx, reap, arg.OnlyJob, arg.Batch)
 	if err != nil {
@@ -233,6 +265,7 @@ func (q *Queries) Reap(ctx context.Context, arg ReapParams) ([]ReapRow, error) {
 			&i.FencingToken,
 			&i.State,
 			&i.LastOwner,
+			&i.Culprit,
 		); err != nil {
 			return nil, err
 		}

@@ -62,26 +62,27 @@ func (q *Queries) Evict(ctx context.Context, arg EvictParams) (bool, error) {
 
 const loadJobs = `-- name: LoadJobs :many
 SELECT j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
-    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes
 FROM fencepost.jobs j WHERE j.id = ANY ($1::bigint[])
 `
 
 type LoadJobsRow struct {
-	ID           int64
-	Kind         string
-	Queue        string
-	Priority     int32
-	RunAt        time.Time
-	Attempt      int32
-	MaxAttempts  int32
-	FencingToken int64
-	Seed         pgtype.UUID
-	CreatedAt    time.Time
-	StartedAt    *time.Time
-	TickAt       *time.Time
-	LimitKey     *string
-	Args         []byte
-	Metadata     []byte
+	ID            int64
+	Kind          string
+	Queue         string
+	Priority      int32
+	RunAt         time.Time
+	Attempt       int32
+	MaxAttempts   int32
+	FencingToken  int64
+	Seed          pgtype.UUID
+	CreatedAt     time.Time
+	StartedAt     *time.Time
+	TickAt        *time.Time
+	LimitKey      *string
+	Args          []byte
+	Metadata      []byte
+	SharedCrashes int32
 }
 
 func (q *Queries) LoadJobs(ctx context.Context, ids []int64) ([]LoadJobsRow, error) {
@@ -109,6 +110,7 @@ func (q *Queries) LoadJobs(ctx context.Context, ids []int64) ([]LoadJobsRow, err
 			&i.LimitKey,
 			&i.Args,
 			&i.Metadata,
+			&i.SharedCrashes,
 		); err != nil {
 			return nil, err
 		}

@@ -44,6 +44,9 @@ type job struct {
 	state                string
 	attempt, maxAttempts int32
 	unique, due          bool
+	// sharedCrashes and sharedToken are the columns of those names.
+	sharedCrashes int
+	sharedToken   int64
 	// These three are about the running attempt.
 	owner             *attempt
 	expired, answered bool
@@ -247,7 +250,7 @@ func (w *world) failAs(t *rapid.T, a *attempt, state string, refund bool, delay 
 		j.attempt--
 	}
 	j.become(state)
-	j.due = delay == 0
+	j.due, j.sharedCrashes = delay == 0, 0
 }
 
 func (w *world) expire(t *rapid.T) {
@@ -266,12 +269,25 @@ func (w *world) reap(t *rapid.T) {
 	for _, row := range rows {
 		w.exec(t, `UPDATE fencepost.jobs SET run_at = now() + interval '1 hour' WHERE id = $1`, row.ID)
 	}
-	for _, j := range w.jobs {
-		if j.expired {
-			j.due = false
-			if j.setBack(); j.state == dead {
-				w.saw(reapedDead)
+	// One worker owns them all.
+	held := slices.DeleteFunc(slices.Clone(w.jobs), func(j *job) bool { return j.state != running })
+	anyExpired := slices.ContainsFunc(held, func(j *job) bool { return j.expired })
+	for _, j := range held {
+		if !j.expired {
+			if anyExpired {
+				j.sharedToken = j.token
 			}
+			continue
+		}
+		if len(held) > 1 || j.sharedToken == j.token {
+			if j.sharedCrashes < 20 && (j.sharedCrashes > 0 || j.attempt == j.maxAttempts) {
+				j.attempt--
+			}
+			j.sharedCrashes++
+		}
+		j.due = false
+		if j.setBack(); j.state == dead {
+			w.saw(reapedDead)
 		}
 	}
 }
