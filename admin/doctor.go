@@ -24,7 +24,7 @@ const (
 
 // Finding is one result of [Doctor].
 type Finding struct {
-	// Check is "schema", "grants", "eviction", "snapshots", "bloat", "unserved",
+	// Check is "schema", "grants", "triggers", "eviction", "snapshots", "bloat", "unserved",
 	// "in_doubt", "dead", "stuck_slots" or "blocked_keys".
 	Check    string   `json:"check"`
 	Severity Severity `json:"severity"`
@@ -50,6 +50,7 @@ type check struct {
 var checks = []check{
 	{"schema", fmt.Sprintf("the schema is at version %d", store.Version), false, checkSchema},
 	{"grants", "this role has the grants that a worker needs", true, checkGrants},
+	{"triggers", "the schema's triggers fire", true, checkTriggers},
 	{"eviction", "this role can end the backends of frozen workers", false, checkEviction},
 	{"snapshots", "nothing holds an old snapshot", false, checkSnapshots},
 	{"bloat", "vacuum is keeping up", true, checkBloat},
@@ -193,8 +194,8 @@ func checkBloat(ctx context.Context, db DB) (found []Finding, err error) {
 }
 
 func checkUnserved(ctx context.Context, db DB) ([]Finding, error) {
-	stats, err := Stats(ctx, db)
-	return collect(stats.Unserved, func(u Unserved) Finding {
+	unserved, err := read(ctx, db, func(q *store.Queries) ([]Unserved, error) { return unservedKinds(ctx, q) })
+	return collect(unserved, func(u Unserved) Finding {
 		return failure(`Start a worker that handles this kind and queue, or cancel the jobs with "fencepost jobs cancel".`,
 			"no live worker handles kind %q in queue %q: %s due, the oldest for %s", u.Kind, u.Queue, u.Due, u.OldestWait.Round(time.Second))
 	}), err
@@ -227,8 +228,12 @@ func checkStuck(ctx context.Context, db DB) ([]Finding, error) {
 
 func checkBlocked(ctx context.Context, db DB) ([]Finding, error) {
 	heads, err := read(ctx, db, func(q *store.Queries) ([]store.AdminBlockedKeysRow, error) { return q.AdminBlockedKeys(ctx, budget) })
-	return collect(heads, func(h store.AdminBlockedKeysRow) Finding {
+	if err != nil {
+		return nil, err
+	}
+	paused, err := checkPausedOrders(ctx, db)
+	return append(collect(heads, func(h store.AdminBlockedKeysRow) Finding {
 		return failure(fmt.Sprintf(`Run "fencepost jobs retry %d", or "fencepost jobs cancel %[1]d" to go on without it.`, h.ID),
 			"dead job %d holds up the jobs of kind %q with key %.80q", h.ID, h.Kind, h.LimitKey)
-	}), err
+	}), paused...), err
 }

@@ -68,3 +68,20 @@ WHERE d.kind = ANY (ARRAY(SELECT k.name::text FROM fencepost.kinds k WHERE k.ord
     AND d.id = (SELECT j.id FROM fencepost.jobs j
         WHERE j.kind = d.kind AND j.limit_key = d.limit_key AND j.state IN ('queued', 'running', 'dead')
         ORDER BY j.fencing_token = 0, j.id LIMIT 1);
+
+-- name: AdminPausedOrders :many
+-- Ordered kinds that wait for a job in a paused queue other than their own.
+SELECT k.name::text AS kind, p.queue::text AS queue FROM fencepost.kinds k, fencepost.pauses p
+WHERE k.ordered AND p.queue <> k.queue AND p.paused_until > statement_timestamp()
+    AND (SELECT true FROM fencepost.jobs j WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = k.name AND j.queue = p.queue
+        ORDER BY j.priority DESC, j.run_at LIMIT 1)
+ORDER BY 1, 2;
+
+-- name: AdminIdleTriggers :many
+-- Fencepost's triggers that do not fire for this connection.
+SELECT c.relname::text AS table_name, t.tgname::text AS name
+FROM pg_catalog.pg_trigger t JOIN pg_catalog.pg_class c ON c.oid = t.tgrelid
+    JOIN pg_catalog.pg_proc f ON f.oid = t.tgfoid JOIN pg_catalog.pg_namespace n ON n.oid = f.pronamespace
+WHERE n.nspname = 'fencepost' AND c.relnamespace = n.oid
+    AND t.tgenabled::text NOT IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END)
+ORDER BY 1, 2;

@@ -9,7 +9,7 @@
 -- queue by priority, run_at and id. Locked rows are updated by ctid, which saves
 -- a second descent; one that changed since the snapshot is left for next time.
 WITH candidates AS (
-    SELECT due.version, due.priority, due.run_at, due.id AS place, source.free_slots, source.slots_held
+    SELECT due.version, due.priority, due.run_at, due.id AS place, source.free_slots, source.slots_held, false AS limited
     FROM (
         SELECT unnest(sqlc.arg(kinds)::text[]) AS kind, unnest(sqlc.arg(queues)::text[]) AS queue,
             unnest(sqlc.arg(free_slots)::integer[]) AS free_slots, unnest(sqlc.arg(slots_held)::float8[]) AS slots_held,
@@ -42,13 +42,17 @@ WITH candidates AS (
     UNION ALL
     SELECT (SELECT o.ctid::tid FROM fencepost.jobs o WHERE o.id = offered.id), offered.priority, offered.run_at, offered.place,
         (sqlc.arg(limited_free_slots)::integer[])[offered.kind_index],
-        (sqlc.arg(limited_slots_held)::float8[])[offered.kind_index]
+        (sqlc.arg(limited_slots_held)::float8[])[offered.kind_index], true
     FROM fencepost.offer(sqlc.arg(limited_kinds)::text[], sqlc.arg(limited_free_slots)::integer[])
         AS offered (kind_index, id, priority, run_at, place)
     WHERE cardinality(sqlc.arg(limited_kinds)::text[]) > 0
+        -- The kind may have moved to a queue that this worker does not serve since it last looked.
+        AND (SELECT cardinality(w.queues) = 0 OR (SELECT k.queue::text FROM fencepost.kinds k
+                WHERE k.name = (sqlc.arg(limited_kinds)::text[])[offered.kind_index]) = ANY (w.queues)
+            FROM fencepost.workers w WHERE w.id = sqlc.arg(owner)::text) IS NOT FALSE
 ), picked AS MATERIALIZED (
-    SELECT ranked.version FROM (
-        SELECT c.version, c.free_slots, c.slots_held,
+    SELECT ranked.version, ranked.priority, ranked.slots_held FROM (
+        SELECT c.version, c.priority, c.free_slots, c.slots_held,
             row_number() OVER (PARTITION BY c.slots_held ORDER BY c.priority DESC, c.run_at, c.place ROWS UNBOUNDED PRECEDING) AS nth
         FROM candidates c
     ) ranked
@@ -61,6 +65,11 @@ SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token 
     lease_expires_at = statement_timestamp() + sqlc.arg(lease_us)::bigint * interval '1 microsecond',
     started_at = statement_timestamp()
 WHERE j.ctid = ANY (ARRAY(SELECT picked.version FROM picked))
+    -- A key whose job lost to higher priorities goes to the back, or it would hide the
+    -- keys behind it for as long as those last. This runs once, and is always true.
+    AND (SELECT cardinality(sqlc.arg(limited_kinds)::text[]) = 0 OR fencepost.give_up_turns(ARRAY(
+        SELECT c.version FROM candidates c
+        WHERE c.limited AND c.priority < (SELECT min(p.priority) FROM picked p WHERE p.slots_held = c.slots_held))))
 RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
     j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes;
 

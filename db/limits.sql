@@ -1,14 +1,19 @@
 -- name: UnkeyedJobs :many
--- Queued jobs that were enqueued before their kind had limits.
-SELECT j.id, j.args FROM fencepost.jobs j
-WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = sqlc.arg(kind)::text
-ORDER BY j.queue, j.priority DESC, j.run_at, j.id LIMIT sqlc.arg(batch)::integer;
+-- Jobs from before their kind had limits or a Key: those that run, and those of one queue.
+(SELECT r.id, r.args FROM fencepost.jobs r
+WHERE r.state = 'running' AND r.kind = sqlc.arg(kind)::text AND (r.limit_key IS NULL OR sqlc.arg(keyed)::boolean AND r.limit_key = ''))
+UNION ALL
+(SELECT j.id, j.args FROM fencepost.jobs j
+WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = sqlc.arg(kind)::text AND j.queue = sqlc.arg(queue)::text
+ORDER BY j.priority DESC, j.run_at, j.id LIMIT sqlc.arg(batch)::integer)
+LIMIT sqlc.arg(batch)::integer;
 
 -- name: KeyJobs :execrows
 WITH keyed AS MATERIALIZED (
     SELECT o.id, given.key
     FROM (SELECT unnest(sqlc.arg(ids)::bigint[]) AS id, unnest(sqlc.arg(keys)::text[]) AS key) given,
-        LATERAL (SELECT c.id FROM fencepost.jobs c WHERE c.id = given.id AND c.lease_token IS NULL FOR UPDATE SKIP LOCKED) o
+        LATERAL (SELECT c.id FROM fencepost.jobs c WHERE c.id = given.id AND coalesce(c.limit_key, '') = ''
+            FOR NO KEY UPDATE SKIP LOCKED) o
 )
 UPDATE fencepost.jobs j SET limit_key = keyed.key
 FROM keyed WHERE j.id = keyed.id AND j.id = ANY (ARRAY(SELECT keyed.id FROM keyed));

@@ -35,7 +35,11 @@ SELECT h.turn::boolean AS turn, h.kind::text AS kind, h.queue::text AS queue, h.
     least(statement_timestamp() + interval '24 hours',
         greatest(h.ready_at, (SELECT p.paused_until FROM fencepost.pauses p WHERE p.queue = h.queue)))::timestamptz AS ready_at,
     coalesce((SELECT k.limited FROM fencepost.kinds k WHERE k.name = h.kind), false)::boolean AS limited,
-    coalesce((SELECT k.keyed FROM fencepost.kinds k WHERE k.name = h.kind), false)::boolean AS keyed
+    coalesce((SELECT k.keyed FROM fencepost.kinds k WHERE k.name = h.kind), false)::boolean AS keyed,
+    -- The lane's queue is paused, and is not its kind's.
+    EXISTS (SELECT FROM fencepost.pauses p JOIN fencepost.kinds k ON k.name = h.kind AND k.queue <> p.queue
+        WHERE p.queue = h.queue AND p.paused_until > statement_timestamp()) AS paused_apart,
+    (h.turn AND (SELECT k.keyed AND fencepost.waits_for_keys(k) FROM fencepost.kinds k WHERE k.name = h.kind))::boolean AS waits_for_keys
 FROM heads h;
 
 -- name: Pending :one
@@ -44,9 +48,12 @@ FROM heads h;
 WITH paused AS (
     SELECT p.queue FROM fencepost.pauses p WHERE p.paused_until > statement_timestamp()
 ), served AS (
-    SELECT k.name, k.ordered, k.skip_dead FROM fencepost.kinds k
+    SELECT k.name, k.limited, k.ordered, k.skip_dead FROM fencepost.kinds k
     WHERE k.name = ANY (sqlc.arg(kinds)::text[]) AND k.queue NOT IN (SELECT paused.queue FROM paused)
         AND (cardinality(sqlc.arg(queues)::text[]) = 0 OR k.queue = ANY (sqlc.arg(queues)::text[]))
+        -- An ordered kind waits for its jobs in other queues, and so for their pauses.
+        AND NOT (k.ordered AND EXISTS (SELECT FROM paused JOIN fencepost.jobs o ON o.queue = paused.queue
+            WHERE o.state = 'queued' AND o.limit_key IS NULL AND o.kind = k.name))
 )
 SELECT (EXISTS (
     SELECT FROM fencepost.jobs j
@@ -55,7 +62,8 @@ SELECT (EXISTS (
 ) OR EXISTS (
     SELECT FROM fencepost.jobs j
     WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = ANY (sqlc.arg(kinds)::text[])
-        AND (cardinality(sqlc.arg(queues)::text[]) = 0 OR j.queue = ANY (sqlc.arg(queues)::text[]))
+        AND (cardinality(sqlc.arg(queues)::text[]) = 0 OR j.queue = ANY (sqlc.arg(queues)::text[])
+            OR j.kind IN (SELECT served.name FROM served WHERE served.limited))
         AND j.queue NOT IN (SELECT paused.queue FROM paused)
         AND j.run_at <= statement_timestamp() + interval '5 seconds'
         AND (j.run_at <= statement_timestamp()

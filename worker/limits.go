@@ -89,7 +89,8 @@ func (l Limits[T]) keyOf(args T) (*string, error) {
 }
 
 // keyOfStored returns the key of a job that is in the database already. Jobs
-// that have none share the empty key, so that they still run, or fail visibly.
+// that have none get the empty key, for which the database gives them one to share,
+// so that they still run, or fail visibly.
 func (l Limits[T]) keyOfStored(stored []byte) (key string) {
 	defer func() { _ = recover() }() // the user's Key, on args that it has never seen
 	args, err := input.Decode[T](stored)

@@ -104,6 +104,11 @@ func UniqueFor(key string, d time.Duration) Option {
 // Debounce is [Unique], but a twin that has not started takes this job's args,
 // metadata and time. Use it with [Delay]. A debounced job gives the key up when
 // it starts, so a change that comes while it runs gets a job of its own.
+//
+// The jobs of a key run one at a time, and the newest args run last. A newer job
+// waits while an older one is running, is due, or has a step in the ledger and
+// attempts left. Any other older job is superseded when the newer one starts: it is
+// cancelled, with the reason in its history, now or when an operator retries it.
 func Debounce(key string) Option {
 	return option(func(j *NewJob) error {
 		err := Unique(key).apply(j)

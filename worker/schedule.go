@@ -31,13 +31,21 @@ type Recurring struct {
 	// 1,000. The default, zero, skips them. A tick is missed if no worker has
 	// enqueued it within a minute, or by the next tick if that comes sooner.
 	CatchUp int
+	// RunOnStart also enqueues a job when Run or Drain starts, with that time as
+	// its TickAt. Workers that start within a minute of one that did so add no
+	// other, so a fleet that starts together makes one job. The ticks are unchanged.
+	RunOnStart bool
 }
 
 // Schedule enqueues one job with these args at each tick, however many workers
 // there are; the handler finds the tick's time in Job.TickAt. Call it before Run
 // or Drain, which store the schedule or return what is wrong with it. The options
-// may be [InQueue], [Priority], [MaxAttempts] and [Metadata]. The kind's enqueue
-// middleware does not run.
+// may be [InQueue], [Priority], [MaxAttempts], [Metadata] and [Unique]. The kind's
+// enqueue middleware does not run.
+//
+// With [Unique], a tick gets no job while another job of the kind holds the key, so
+// ticks do not pile up behind a pause or a slow run. Of several missed ticks, only
+// the latest gets a job.
 //
 // Every worker fires every stored schedule, so w need not handle the kind, and a
 // schedule outlives this call until an operator removes it. While deploys
@@ -64,16 +72,16 @@ func (k Kind[T]) schedule(when Recurring, args T, opts []Option) (s maintain.Sch
 		return s, err
 	case !job.options.RunAt.IsZero() || job.options.Delay != 0:
 		return s, errors.New("RunAt and Delay do not apply; a scheduled job is due at its tick")
-	case job.options.UniqueKey != "":
-		return s, errors.New("Unique, UniqueFor and Debounce do not apply; to keep runs from overlapping, set the kind's Limits.Concurrency to 1")
+	case job.options.UniqueFor != 0 || job.options.Debounce:
+		return s, errors.New("UniqueFor and Debounce do not apply; to skip a tick while the last job is unfinished, use Unique")
 	case when.CatchUp*len(job.Args) > enqueue.MaxBatchBytes:
 		return s, fmt.Errorf("CatchUp is %d and the args are %d bytes; together they may make %d bytes", when.CatchUp, len(job.Args), enqueue.MaxBatchBytes)
 	}
 	metadata, _ := json.Marshal(job.Metadata) // strings only
-	return maintain.Schedule{Spec: spec, Row: store.DeclareScheduleParams{
+	return maintain.Schedule{Spec: spec, RunOnStart: when.RunOnStart, Row: store.DeclareScheduleParams{
 		Name: when.Name, Spec: spec.String(), Zone: spec.Zone(), CatchUp: int32(when.CatchUp),
 		Kind: k.Name, Queue: cmp.Or(job.options.Queue, k.Queue), Priority: int32(job.options.Priority),
-		MaxAttempts: int32(cmp.Or(job.options.MaxAttempts, k.MaxAttempts)), LimitKey: job.options.LimitKey,
+		MaxAttempts: int32(cmp.Or(job.options.MaxAttempts, k.MaxAttempts)), LimitKey: job.options.LimitKey, UniqueKey: job.options.UniqueKey,
 		Args: input.JSONB(string(job.Args)), Metadata: input.JSONB(string(metadata)),
 	}}, nil
 }

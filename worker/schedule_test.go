@@ -54,7 +54,7 @@ func TestScheduleMistakesComeBackFromRun(t *testing.T) {
 		"registered twice":       {when: worker.Recurring{Spec: "@daily", Name: "sound"}},
 		"holds a NUL":            {when: daily, args: "\x00"},
 		"RunAt and Delay":        {when: daily, opt: worker.Delay(time.Second)},
-		"Debounce do not apply":  {when: daily, opt: worker.Unique("k")},
+		"Debounce do not apply":  {when: daily, opt: worker.Debounce("k")},
 		"priority is 5000":       {when: daily, opt: worker.Priority(5000)},
 	} {
 		w := harness.NewWorker(t, pool, worker.Config{})

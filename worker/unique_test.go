@@ -115,6 +115,10 @@ func (m *uniqueModel) holdsKey() bool {
 	return (m.state == "queued" || m.state == "running") && (!m.debounced || !m.started)
 }
 
+func (m *uniqueModel) waitsFor(older *uniqueModel) bool {
+	return older.key == m.key && older.debounced && older.started && (older.state == "queued" || older.state == "running")
+}
+
 // Any mix of the three options on one key follows the rules, and never leaves a
 // job unable to change state, which would fail a worker's whole batch.
 func TestUniqueFollowsItsRules(t *testing.T) {
@@ -127,6 +131,9 @@ func TestUniqueFollowsItsRules(t *testing.T) {
 			m := jobs[len(jobs)-1-random.IntN(min(len(jobs), 3))]
 			switch m.state {
 			case "queued":
+				if m.debounced && !m.started && slices.ContainsFunc(jobs, m.waitsFor) {
+					continue
+				}
 				m.state, m.started = "running", true
 			case "running":
 				m.state = []string{"queued", "completed", "completed", "dead", "cancelled"}[random.IntN(5)]

@@ -66,6 +66,10 @@ CREATE TABLE fencepost.jobs (
     metadata         jsonb,
     -- The latest setbacks and operator actions, oldest first; see fencepost.remember.
     history          jsonb,
+    -- The newer job of the same debounce key that has started. This job never runs again.
+    superseded_by bigint,
+    -- Equals run_at while the job is put off only because an older one is unfinished.
+    held_until timestamptz,
     -- How often the job's lease has expired beside others of the same worker, since
     -- its handler last ended an attempt. Null for never.
     shared_crashes integer,
@@ -146,13 +150,6 @@ BEGIN
     RETURN NULL;
 END
 $$;
-
--- The condition remembers the kind, so a bulk insert queues one event.
-CREATE CONSTRAINT TRIGGER announce AFTER INSERT ON fencepost.jobs
-    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
-    WHEN (current_setting('fencepost.announced', true) IS DISTINCT FROM NEW.kind
-        AND set_config('fencepost.announced', NEW.kind, true) IS NOT NULL)
-    EXECUTE FUNCTION fencepost.announce();
 
 -- Tells every worker, at commit, to look for work ('work', or 'kind:<name>') or
 -- to check that it still owns its jobs ('leases').
@@ -585,12 +582,8 @@ BEGIN
             SELECT FROM fencepost.pauses p WHERE p.queue = d.queue AND p.paused_until > statement_timestamp());
         CONTINUE WHEN NOT FOUND;
 
-        -- Jobs that still lack a key may be ahead of these. One statement looks
-        -- at both states, so that a job cannot slip from one to the other.
-        CONTINUE WHEN k.ordered AND ((SELECT true FROM fencepost.jobs j
-                WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = k.name ORDER BY j.queue LIMIT 1)
-            OR (SELECT true FROM fencepost.jobs j
-                WHERE j.state = 'running' AND j.limit_key IS NULL AND j.kind = k.name LIMIT 1));
+        CONTINUE WHEN fencepost.drop_outdated_keys(k);
+        CONTINUE WHEN fencepost.waits_for_keys(k);
 
         room := least(rooms[i], 200, fencepost.concurrency_room(k.name, k.concurrency));
         CONTINUE WHEN room <= 0;
@@ -608,7 +601,7 @@ BEGIN
             CONTINUE WHEN NOT fencepost.first_at_rate(k, room > 0, opens_at);
         END IF;
         CONTINUE WHEN room <= 0;
-        ids := fencepost.take_turns(k, room);
+        ids := fencepost.drop_paused(k, fencepost.take_turns(k, room));
         CONTINUE WHEN cardinality(ids) = 0;
         promised := promised || buckets;
         -- Against other kinds all count as old as the oldest, which keeps a
@@ -648,12 +641,6 @@ BEGIN
 END
 $$;
 
-CREATE TRIGGER pass_turn AFTER UPDATE OF state, run_at, limit_key ON fencepost.jobs
-    FOR EACH ROW WHEN (NEW.limit_key IS NOT NULL) EXECUTE FUNCTION fencepost.pass_turn();
-CREATE TRIGGER pass_turn_on_delete AFTER DELETE ON fencepost.jobs
-    FOR EACH ROW WHEN (OLD.limit_key IS NOT NULL AND OLD.state IN ('queued', 'running', 'dead'))
-    EXECUTE FUNCTION fencepost.pass_turn();
-
 -- New limits may free keys that sleep, or that a dead job blocks. Under a new
 -- rate a bucket is at worst empty, however long the old one would take to refill.
 CREATE FUNCTION fencepost.reconsider_keys() RETURNS trigger
@@ -678,11 +665,6 @@ BEGIN
     RETURN NULL;
 END
 $$;
-
-CREATE TRIGGER reconsider_keys AFTER UPDATE ON fencepost.kinds FOR EACH ROW
-    WHEN ((OLD.ordered, OLD.skip_dead, OLD.rate_step, OLD.rate_burst, OLD.key_rate_bucket, OLD.key_rate_step, OLD.key_rate_burst)
-        IS DISTINCT FROM (NEW.ordered, NEW.skip_dead, NEW.rate_step, NEW.rate_burst, NEW.key_rate_bucket, NEW.key_rate_step, NEW.key_rate_burst))
-    EXECUTE FUNCTION fencepost.reconsider_keys();
 
 -- =============================================================================
 -- Enqueueing: unique jobs, and the way in from SQL
@@ -888,6 +870,326 @@ CREATE TABLE fencepost.schedules (
     max_attempts integer NOT NULL CHECK (max_attempts > 0),
     limit_key    fencepost.key,
     args         jsonb NOT NULL,
-    metadata     jsonb
+    metadata     jsonb,
+    -- It counts only while unique_by equals declared_by. A worker of the first
+    -- release that redefines the schedule knows neither column.
+    unique_key fencepost.key,
+    unique_by text,
+    -- When the start of a worker last ran the schedule.
+    started_at timestamptz
 );
 CREATE INDEX schedules_next ON fencepost.schedules (next_at);
+
+DO $$
+BEGIN
+    -- Workers take these tables in every order, and queue behind a lock that is
+    -- waited for. So all are taken at once, or let go before a deadlock is detected.
+    FOR try IN 1 .. 200 LOOP
+        BEGIN
+            SET LOCAL lock_timeout = '100ms';
+            LOCK TABLE fencepost.jobs, fencepost.kinds, fencepost.schedules;
+            RETURN;
+        EXCEPTION WHEN lock_not_available THEN
+            PERFORM pg_sleep(0.2);
+        END;
+    END LOOP;
+    RAISE lock_not_available USING MESSAGE = 'fencepost: an open transaction has used the jobs table for a minute; end it and migrate again';
+END
+$$;
+
+-- Runs as a debounced job is first claimed, and leaves it out of the claim if an
+-- older job of its key must end first. Otherwise the older jobs are superseded.
+CREATE FUNCTION fencepost.start_debounced() RETURNS trigger
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    older bigint[] := ARRAY(SELECT j.id FROM fencepost.jobs j
+        WHERE j.kind = OLD.kind AND j.unique_key = OLD.unique_key
+            AND j.debounced AND j.state <> 'completed' AND j.superseded_by IS NULL
+            -- An id is drawn before its enqueue waits, so a job that has started may have a higher one.
+            AND (j.fencing_token > 0 OR j.id < OLD.id));
+    locked integer;
+    wait_until timestamptz;
+BEGIN
+    IF cardinality(older) = 0 THEN
+        RETURN NEW;
+    END IF;
+    -- The locks keep an older job from ending unseen, or from being claimed or retried.
+    SELECT count(*), max(greatest(o.run_at, statement_timestamp()) + interval '1 minute') FILTER (
+        -- One that is due may be in this very claim, and one with a step in the ledger is half done.
+        WHERE o.state = 'running' OR o.state = 'queued' AND (o.run_at <= statement_timestamp()
+            OR (SELECT true FROM fencepost.side_effects e WHERE e.job_id = o.id AND e.state <> 'not_applied' LIMIT 1)))
+    INTO locked, wait_until
+    FROM (SELECT j.id, j.state, j.run_at FROM fencepost.jobs j WHERE j.id = ANY (older) FOR NO KEY UPDATE SKIP LOCKED) o;
+
+    IF locked < cardinality(older) THEN
+        UPDATE fencepost.jobs j SET run_at = statement_timestamp() WHERE j.id = OLD.id;
+        RETURN NULL;
+    ELSIF wait_until IS NOT NULL THEN
+        -- release_debounced ends the wait. The time is for an older job that is deleted.
+        UPDATE fencepost.jobs j SET run_at = wait_until, held_until = wait_until WHERE j.id = OLD.id;
+        -- The claim has a slot left, which it takes to mean that nothing else is due.
+        PERFORM fencepost.wake('kind:' || OLD.kind);
+        RETURN NULL;
+    END IF;
+    -- cancel_superseded changes the state of a queued job. Triggers on that column fire only if it is named here.
+    UPDATE fencepost.jobs j SET superseded_by = OLD.id, state = j.state WHERE j.id = ANY (older);
+    RETURN NEW;
+END
+$$;
+
+CREATE TRIGGER start_debounced BEFORE UPDATE OF fencing_token ON fencepost.jobs FOR EACH ROW
+    WHEN (OLD.debounced AND OLD.fencing_token = 0 AND NEW.state = 'running' AND current_query() IS NOT NULL)
+    EXECUTE FUNCTION fencepost.start_debounced();
+
+-- A superseded job is cancelled rather than queued, whoever queues it.
+CREATE FUNCTION fencepost.cancel_superseded() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.history := fencepost.remember(NEW, 'superseded',
+        format('job %s has started with newer args for the same debounce key, so this job does not run again', NEW.superseded_by));
+    NEW.state := 'cancelled';
+    NEW.finished_at := statement_timestamp();
+    NEW.attempt := OLD.attempt;
+    RETURN NEW;
+END
+$$;
+
+CREATE TRIGGER cancel_superseded BEFORE UPDATE OF finished_at, superseded_by ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.superseded_by IS NOT NULL AND NEW.state = 'queued' AND current_query() IS NOT NULL)
+    EXECUTE FUNCTION fencepost.cancel_superseded();
+
+-- Makes the job that waits for this one due, so that start_debounced decides again.
+CREATE FUNCTION fencepost.release_debounced() RETURNS trigger
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE fencepost.jobs j SET run_at = statement_timestamp(), held_until = NULL WHERE j.id = (
+        SELECT w.id FROM fencepost.jobs w
+        WHERE w.kind = NEW.kind AND w.unique_key = NEW.unique_key AND w.run_at = w.held_until
+            AND w.debounced AND w.state <> 'completed' AND w.superseded_by IS NULL AND w.finished_at IS NULL
+        LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED);
+    IF FOUND THEN
+        PERFORM fencepost.wake('kind:' || NEW.kind);
+    END IF;
+    RETURN NULL;
+END
+$$;
+
+CREATE TRIGGER release_debounced AFTER UPDATE OF finished_at ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.debounced AND NEW.fencing_token > 0 AND current_query() IS NOT NULL)
+    EXECUTE FUNCTION fencepost.release_debounced();
+
+-- =============================================================================
+-- Limits after a change of the kind's declaration
+--
+-- A job that does not belong in its key's line loses its limit_key. No claim
+-- takes it then, until a worker has given it a key from its args. Each job is
+-- moved once, in batches, so a claim's cost does not depend on the backlog.
+-- =============================================================================
+
+-- Drops a batch of the keys that date from before the kind gained or lost its
+-- Key, and says whether some may be left.
+CREATE FUNCTION fencepost.drop_outdated_keys(k fencepost.kinds) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    ids bigint[];
+BEGIN
+    IF k.keyed THEN
+        ids := ARRAY(SELECT j.id FROM fencepost.jobs j WHERE j.state = 'queued' AND j.kind = k.name AND j.limit_key = ''
+            ORDER BY j.priority DESC, j.run_at LIMIT 200);
+    ELSIF k.ordered THEN
+        ids := ARRAY(SELECT j.id FROM fencepost.jobs j WHERE j.state = 'queued' AND j.kind = k.name AND j.limit_key > ''
+            ORDER BY j.limit_key, j.priority DESC LIMIT 200);
+    END IF;
+    IF cardinality(ids) > 0 THEN
+        RETURN fencepost.drop_keys(k, ids) < cardinality(ids) OR cardinality(ids) = 200;
+    END IF;
+    RETURN false;
+END
+$$;
+
+-- Drops the keys of those jobs that are not locked, and returns how many.
+CREATE FUNCTION fencepost.drop_keys(k fencepost.kinds, ids bigint[]) RETURNS integer
+LANGUAGE plpgsql AS $$
+DECLARE
+    dropped integer;
+BEGIN
+    UPDATE fencepost.jobs j SET limit_key = NULL WHERE j.id = ANY (ARRAY(
+        SELECT o.id FROM fencepost.jobs o WHERE o.id = ANY (ids) AND o.lease_token IS NULL FOR UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS dropped = ROW_COUNT;
+    IF dropped > 0 THEN
+        PERFORM fencepost.wake('kind:' || k.name);
+    END IF;
+    RETURN dropped;
+END
+$$;
+
+-- Returns the offered jobs without those that are stored in a paused queue, which
+-- is not the kind's. Those leave their line, with the next of their key that are paused.
+CREATE FUNCTION fencepost.drop_paused(k fencepost.kinds, offered bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    paused text[] := ARRAY(SELECT p.queue FROM fencepost.pauses p WHERE p.paused_until > statement_timestamp());
+    ids bigint[];
+    keys text[];
+BEGIN
+    IF cardinality(paused) > 0 THEN
+        SELECT array_agg(o.id), array_agg(DISTINCT j.limit_key) INTO ids, keys
+        FROM unnest(offered) AS o (id), LATERAL (SELECT c.queue, c.limit_key FROM fencepost.jobs c WHERE c.id = o.id LIMIT 1) j
+        WHERE j.queue = ANY (paused);
+    END IF;
+    IF ids IS NULL THEN
+        RETURN offered;
+    END IF;
+    PERFORM fencepost.drop_keys(k, ids || ARRAY(SELECT line.id FROM unnest(keys) AS held (key), LATERAL (
+        SELECT j.id, j.queue FROM fencepost.jobs j WHERE j.state = 'queued' AND j.kind = k.name AND j.limit_key = held.key
+        ORDER BY j.priority DESC, j.run_at LIMIT 200 / cardinality(keys)) line WHERE line.queue = ANY (paused)));
+    RETURN ARRAY(SELECT o.id FROM unnest(offered) AS o (id) WHERE o.id <> ALL (ids));
+END
+$$;
+
+-- Whether a job without its right key keeps the kind from starting others: it may
+-- be ahead of them, or count against their key. One statement looks at both
+-- states, so that a job cannot slip from one to the other.
+CREATE FUNCTION fencepost.waits_for_keys(k fencepost.kinds) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF NOT k.ordered AND k.key_concurrency IS NULL THEN
+        RETURN false;
+    END IF;
+    RETURN (k.ordered AND (SELECT true FROM fencepost.jobs j
+            WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = k.name ORDER BY j.queue LIMIT 1)
+        OR (SELECT true FROM fencepost.jobs j WHERE j.state = 'running' AND j.limit_key IS NULL AND j.kind = k.name LIMIT 1)
+        OR CASE WHEN k.keyed
+            THEN (SELECT true FROM fencepost.jobs j WHERE j.state = 'running' AND j.limit_key = '' AND j.kind = k.name LIMIT 1)
+            ELSE (SELECT true FROM fencepost.jobs j WHERE j.state = 'running' AND j.limit_key > '' AND j.kind = k.name LIMIT 1) END
+    ) IS TRUE;
+END
+$$;
+
+-- Checks the key that a worker gives to a stored job, so that the claim does not
+-- drop it again. The empty key is for kinds without a Key.
+CREATE FUNCTION fencepost.check_given_key() RETURNS trigger
+LANGUAGE plpgsql AS $$
+DECLARE
+    k fencepost.kinds;
+BEGIN
+    SELECT * INTO k FROM fencepost.kinds d WHERE d.name = NEW.kind;
+    IF NEW.state = 'queued' AND NEW.queue <> k.queue
+        AND EXISTS (SELECT FROM fencepost.pauses p WHERE p.queue = NEW.queue AND p.paused_until > statement_timestamp())
+    THEN
+        RETURN NULL;
+    END IF;
+    IF k.keyed AND NEW.limit_key = '' THEN
+        NEW.limit_key := '(no key)';
+    END IF;
+    RETURN NEW;
+END
+$$;
+
+-- The name is that of a worker's own transaction. An enqueue must never be skipped.
+CREATE TRIGGER check_given_key BEFORE UPDATE OF limit_key ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.limit_key IS NOT NULL AND starts_with(current_setting('application_name'), 'fencepost:until:'))
+    EXECUTE FUNCTION fencepost.check_given_key();
+
+-- Gives a turn to the keys that wait for their own running jobs, and tells the workers.
+CREATE FUNCTION fencepost.redeclare() RETURNS trigger
+LANGUAGE plpgsql SET lock_timeout = 0 AS $$
+BEGIN
+    -- A claim that has read the old limits would use up the new turns.
+    PERFORM pg_advisory_xact_lock(hashtextextended('fencepost:limits:' || NEW.name, 0));
+    INSERT INTO fencepost.turns (kind, key)
+    SELECT DISTINCT j.kind, j.limit_key FROM fencepost.jobs j WHERE j.state = 'running' AND j.kind = NEW.name AND j.limit_key IS NOT NULL;
+    PERFORM fencepost.wake('kind:' || NEW.name);
+    RETURN NEW;
+END
+$$;
+
+-- BEFORE, so that it has all its locks when reconsider_keys locks rows that a claim needs.
+CREATE TRIGGER redeclare BEFORE UPDATE ON fencepost.kinds FOR EACH ROW
+    WHEN (to_jsonb(OLD) - 'declared_by' - 'max_attempts' <> to_jsonb(NEW) - 'declared_by' - 'max_attempts' AND current_query() IS NOT NULL)
+    EXECUTE FUNCTION fencepost.redeclare();
+
+-- Sends the keys of these jobs to the back of the rotation.
+CREATE FUNCTION fencepost.give_up_turns(versions tid[]) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    job record;
+BEGIN
+    FOR job IN SELECT j.kind, j.limit_key FROM unnest(versions) AS v (version),
+        LATERAL (SELECT o.kind, o.limit_key FROM fencepost.jobs o WHERE o.ctid = v.version LIMIT 1) j
+    LOOP
+        DELETE FROM fencepost.turns t WHERE t.ctid = ANY (ARRAY(
+            SELECT s.ctid FROM fencepost.turns s WHERE s.kind = job.kind AND s.key = job.limit_key
+            ORDER BY s.key, s.id LIMIT 10000 FOR UPDATE SKIP LOCKED));
+        INSERT INTO fencepost.turns (kind, key) VALUES (job.kind, job.limit_key);
+    END LOOP;
+    RETURN true;
+END
+$$;
+
+-- Inserts a job for each tick, and returns the latest tick that got one. With a
+-- unique key only the latest can, and only if the key is free.
+CREATE FUNCTION fencepost.put_ticks(schedule_name text, ticks timestamptz[]) RETURNS timestamptz
+LANGUAGE plpgsql AS $$
+DECLARE
+    s fencepost.schedules;
+    latest timestamptz;
+BEGIN
+    SELECT * INTO s FROM fencepost.schedules d WHERE d.name = schedule_name;
+    IF s.unique_by IS DISTINCT FROM s.declared_by THEN
+        s.unique_key := NULL;
+    ELSIF s.unique_key IS NOT NULL THEN
+        ticks := ticks[cardinality(ticks):];
+        -- The CASE is the condition of jobs_unique.
+        UPDATE fencepost.jobs j SET unique_for = NULL
+        WHERE j.kind = s.kind AND j.unique_key = s.unique_key AND j.finished_at + j.unique_for <= clock_timestamp() AND CASE j.state
+            WHEN 'completed' THEN j.unique_for IS NOT NULL
+            ELSE j.finished_at IS NULL AND (j.debounced IS NULL OR j.fencing_token = 0) END;
+    END IF;
+    WITH inserted AS (
+        INSERT INTO fencepost.jobs AS j (kind, queue, priority, max_attempts, limit_key, unique_key, args, metadata, tick_at)
+        SELECT s.kind, s.queue, s.priority, s.max_attempts, s.limit_key, s.unique_key, s.args, s.metadata, due.tick
+        FROM unnest(ticks) AS due (tick)
+        ON CONFLICT (kind, unique_key) WHERE unique_key IS NOT NULL AND CASE state
+            WHEN 'completed' THEN unique_for IS NOT NULL
+            ELSE finished_at IS NULL AND (debounced IS NULL OR fencing_token = 0) END DO NOTHING
+        RETURNING j.tick_at
+    )
+    SELECT max(inserted.tick_at) INTO latest FROM inserted;
+    INSERT INTO fencepost.turns (kind, key) SELECT s.kind, s.limit_key WHERE s.limit_key IS NOT NULL AND latest IS NOT NULL;
+    RETURN latest;
+END
+$$;
+
+-- The condition remembers the kind, so a bulk insert queues one event.
+CREATE CONSTRAINT TRIGGER announce AFTER INSERT ON fencepost.jobs
+    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
+    WHEN (current_setting('fencepost.announced', true) IS DISTINCT FROM NEW.kind
+        AND set_config('fencepost.announced', NEW.kind, true) IS NOT NULL
+        AND current_query() IS NOT NULL)
+    EXECUTE FUNCTION fencepost.announce();
+CREATE TRIGGER pass_turn AFTER UPDATE OF state, run_at, limit_key ON fencepost.jobs
+    FOR EACH ROW WHEN (NEW.limit_key IS NOT NULL
+        AND current_query() IS NOT NULL) EXECUTE FUNCTION fencepost.pass_turn();
+CREATE TRIGGER pass_turn_on_delete AFTER DELETE ON fencepost.jobs
+    FOR EACH ROW WHEN (OLD.limit_key IS NOT NULL AND OLD.state IN ('queued', 'running', 'dead')
+        AND current_query() IS NOT NULL)
+    EXECUTE FUNCTION fencepost.pass_turn();
+CREATE TRIGGER reconsider_keys AFTER UPDATE ON fencepost.kinds FOR EACH ROW
+    WHEN ((OLD.ordered, OLD.skip_dead, OLD.rate_step, OLD.rate_burst, OLD.key_rate_bucket, OLD.key_rate_step, OLD.key_rate_burst)
+        IS DISTINCT FROM (NEW.ordered, NEW.skip_dead, NEW.rate_step, NEW.rate_burst, NEW.key_rate_bucket, NEW.key_rate_step, NEW.key_rate_burst)
+        AND current_query() IS NOT NULL)
+    EXECUTE FUNCTION fencepost.reconsider_keys();
+
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER announce;
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER pass_turn;
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER pass_turn_on_delete;
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER start_debounced;
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER cancel_superseded;
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER release_debounced;
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER check_given_key;
+ALTER TABLE fencepost.kinds ENABLE ALWAYS TRIGGER reconsider_keys;
+ALTER TABLE fencepost.kinds ENABLE ALWAYS TRIGGER redeclare;
+-- The debounced jobs that could still run, if need be after an operator's retry.
+CREATE INDEX jobs_debounced ON fencepost.jobs (kind, unique_key)
+    WHERE debounced AND state <> 'completed' AND superseded_by IS NULL;

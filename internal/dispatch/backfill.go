@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/batchsize"
@@ -12,36 +11,47 @@ import (
 )
 
 // backfill gives limit keys to jobs that have none although their kind is limited,
-// because they come from before the limits or from an older deploy. No claim takes
-// them until then.
+// because they come from before the limits or from an older deploy, or because a claim
+// has dropped their key. No claim takes them until then. Jobs in a paused queue other
+// than their kind's are left until it resumes.
 type backfill struct{ size batchsize.Size }
 
 func newBackfill(timeout time.Duration) backfill { return backfill{batchsize.New(1, 200, timeout)} }
 
 // limitKeys keys one batch of such jobs, if heads shows any, and returns how many.
 func (b *backfill) limitKeys(ctx context.Context, c *conn.Dedicated, handlers map[string]*execute.Handler, heads []store.ScanHeadsRow) (keyed int64, err error) {
-	i := slices.IndexFunc(heads, func(head store.ScanHeadsRow) bool {
+	for _, head := range heads {
+		lacksKeys := head.WaitsForKeys || head.Limited && !head.Turn && !head.PausedApart
 		// A worker that lacks the key function leaves them to one that has it.
-		return head.Limited && !head.Turn && (!head.Keyed || handlers[head.Kind].Keyed)
-	})
-	if i < 0 {
-		return 0, nil
+		if !lacksKeys || head.Keyed && !handlers[head.Kind].Keyed {
+			continue
+		}
+		if keyed, err = b.batch(ctx, c, handlers[head.Kind], head); keyed > 0 || err != nil {
+			break
+		}
 	}
-	h, began := handlers[heads[i].Kind], time.Now()
+	return keyed, err
+}
+
+func (b *backfill) batch(ctx context.Context, c *conn.Dedicated, h *execute.Handler, head store.ScanHeadsRow) (keyed int64, err error) {
+	began := time.Now()
 	var jobs []store.UnkeyedJobsRow
 	if err := c.Read(ctx, func(q *store.Queries) (err error) {
-		jobs, err = q.UnkeyedJobs(ctx, store.UnkeyedJobsParams{Kind: h.Name, Batch: int32(b.size.Get())})
+		jobs, err = q.UnkeyedJobs(ctx, store.UnkeyedJobsParams{Kind: h.Name, Queue: head.Queue, Keyed: head.Keyed, Batch: int32(b.size.Get())})
 		return err
 	}); err != nil {
 		b.size.Failed(b.size.Get())
 		return 0, err
 	}
 	b.size.Succeeded(len(jobs), time.Since(began))
+	if len(jobs) == 0 {
+		return 0, nil
+	}
 
 	var keys store.KeyJobsParams
 	for _, job := range jobs {
 		key := ""
-		if heads[i].Keyed {
+		if head.Keyed {
 			key = h.LimitKey(job.Args)
 		}
 		keys.Ids, keys.Keys = append(keys.Ids, job.ID), append(keys.Keys, key)

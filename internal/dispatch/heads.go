@@ -35,10 +35,17 @@ func (c *cursors) learn(heads []store.ScanHeadsRow, now time.Time) findings {
 
 	found := findings{next: now.Add(time.Hour)}
 	for _, head := range heads {
-		if head.Kind == "" || !c.serves(head.Queue) || head.Limited && !head.Turn {
+		wait := head.ReadyAt.Sub(dbNow)
+		switch {
+		case head.Turn && !c.serves(head.Queue):
+			delete(c.limited, head.Kind) // it has moved to another queue
+			continue
+		case head.Limited && head.PausedApart:
+			found.next = clock.Earliest(found.next, now.Add(wait)) // when its jobs can get their keys
+			continue
+		case head.Kind == "" || !c.serves(head.Queue) || head.Limited && !head.Turn:
 			continue
 		}
-		wait := head.ReadyAt.Sub(dbNow)
 		if head.Turn {
 			l := &limitedKind{queue: head.Queue, ready: true, readyAt: now.Add(wait)}
 			if before := c.limited[head.Kind]; wait <= 0 {

@@ -39,12 +39,27 @@ type Scheduler struct {
 func (s *Scheduler) Run(ctx context.Context, pass *Pass) {
 	if s.skipped == nil {
 		s.skipped = map[string]time.Time{}
+		s.warnOfSpecs(ctx)
 	}
 	untilTick := store.Microseconds(pass.Due.NextTickUs)
 	if untilTick <= 0 {
 		untilTick = s.fire(ctx)
 	}
 	pass.RepeatWithin(untilTick)
+}
+
+// warnOfSpecs logs the stored expressions that classic cron would read differently.
+func (s *Scheduler) warnOfSpecs(ctx context.Context) {
+	var rows []store.ScheduleSpecsRow
+	_ = s.Conn.Read(ctx, func(q *store.Queries) (err error) { // the connection logs a failure
+		rows, err = q.ScheduleSpecs(ctx)
+		return err
+	})
+	for _, row := range rows {
+		if spec, err := cron.Parse(row.Spec, row.Zone); err == nil && spec.Warning() != "" {
+			s.Report.WarnContext(ctx, "schedule_ambiguous", "schedule", row.Name, "hint", spec.Warning())
+		}
+	}
 }
 
 // fire enqueues the ticks of one batch of schedules, and returns the time until the next tick.
@@ -89,9 +104,9 @@ func (s *Scheduler) fireOne(ctx context.Context, row store.NextSchedulesRow) (ti
 	}
 	params := store.FireScheduleParams{Name: row.Name, NextAt: row.NextAt, Spec: row.Spec, Zone: row.Zone}
 	params.Ticks, params.Following = dueTicks(spec, row)
-	var fired bool
+	var result store.FireScheduleRow
 	err = s.Conn.Write(ctx, func(q *store.Queries) (err error) {
-		fired, err = q.FireSchedule(ctx, params)
+		result, err = q.FireSchedule(ctx, params)
 		return err
 	})
 	switch code := store.Code(err); {
@@ -99,11 +114,15 @@ func (s *Scheduler) fireOne(ctx context.Context, row store.NextSchedulesRow) (ti
 		return time.Time{}, err
 	case err != nil:
 		return s.broken(ctx, row, err), nil
-	case !fired:
+	case !result.Fired:
 		s.skipped[row.Name] = time.Now().Add(busyPause)
 		return params.Following, nil
 	}
-	s.Wake()
+	if result.Duplicate {
+		s.Report.InfoContext(ctx, "tick_duplicate", "schedule", row.Name, "tick", params.Ticks[len(params.Ticks)-1].UTC())
+	} else {
+		s.Wake()
+	}
 	if len(params.Ticks) == 0 || params.Ticks[0].After(row.NextAt) {
 		s.Report.WarnContext(ctx, "ticks_skipped", "schedule", row.Name, "since", row.NextAt.UTC(), "catch_up", row.CatchUp)
 	}

@@ -18,6 +18,8 @@ const MaxCatchUp = 1000
 type Schedule struct {
 	Spec cron.Spec
 	Row  store.DeclareScheduleParams
+	// RunOnStart is worker.Recurring.RunOnStart.
+	RunOnStart bool
 }
 
 // scheduleDeclarer writes those of a worker's schedules whose definition is its to give.
@@ -45,12 +47,15 @@ func (d *scheduleDeclarer) declare(ctx context.Context, c *conn.Dedicated) error
 	// Sorted, so that all workers lock the rows in one order.
 	slices.SortFunc(d.mine, func(a, b store.SchedulesToDeclareRow) int { return strings.Compare(a.Name, b.Name) })
 	for some := range slices.Chunk(d.mine, scheduleBatch) {
-		steps := make([]store.Step, len(some))
-		for i, found := range some {
+		steps := make([]store.Step, 0, len(some))
+		for _, found := range some {
 			s := d.schedules[found.Name]
 			row := s.Row
 			row.WorkerID, row.Starting, row.NextAt = d.workerID, d.starting, s.Spec.Next(found.Since)
-			steps[i] = func(q *store.Queries) error { return q.DeclareSchedule(ctx, row) }
+			steps = append(steps, func(q *store.Queries) error { return q.DeclareSchedule(ctx, row) })
+			if d.starting && s.RunOnStart {
+				steps = append(steps, func(q *store.Queries) error { return q.RunScheduleOnStart(ctx, row.Name) })
+			}
 		}
 		if err := c.Write(ctx, steps...); err != nil {
 			return err

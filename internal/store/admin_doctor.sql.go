@@ -99,6 +99,41 @@ func (q *Queries) AdminHorizonHolders(ctx context.Context) ([]AdminHorizonHolder
 	return items, nil
 }
 
+const adminIdleTriggers = `-- name: AdminIdleTriggers :many
+SELECT c.relname::text AS table_name, t.tgname::text AS name
+FROM pg_catalog.pg_trigger t JOIN pg_catalog.pg_class c ON c.oid = t.tgrelid
+    JOIN pg_catalog.pg_proc f ON f.oid = t.tgfoid JOIN pg_catalog.pg_namespace n ON n.oid = f.pronamespace
+WHERE n.nspname = 'fencepost' AND c.relnamespace = n.oid
+    AND t.tgenabled::text NOT IN ('A', CASE current_setting('session_replication_role') WHEN 'replica' THEN 'R' ELSE 'O' END)
+ORDER BY 1, 2
+`
+
+type AdminIdleTriggersRow struct {
+	TableName string
+	Name      string
+}
+
+// Fencepost's triggers that do not fire for this connection.
+func (q *Queries) AdminIdleTriggers(ctx context.Context) ([]AdminIdleTriggersRow, error) {
+	rows, err := q.db.Query(ctx, adminIdleTriggers)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []AdminIdleTriggersRow
+	for rows.Next() {
+		var i AdminIdleTriggersRow
+		if err := rows.Scan(&i.TableName, &i.Name); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const adminMissingGrants = `-- name: AdminMissingGrants :many
 SELECT ('USAGE ON SCHEMA fencepost')::text AS missing FROM pg_catalog.pg_namespace n
 WHERE n.nspname = 'fencepost' AND NOT has_schema_privilege(n.oid, 'USAGE')
@@ -134,6 +169,40 @@ func (q *Queries) AdminMissingGrants(ctx context.Context) ([]string, error) {
 			return nil, err
 		}
 		items = append(items, missing)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
+const adminPausedOrders = `-- name: AdminPausedOrders :many
+SELECT k.name::text AS kind, p.queue::text AS queue FROM fencepost.kinds k, fencepost.pauses p
+WHERE k.ordered AND p.queue <> k.queue AND p.paused_until > statement_timestamp()
+    AND (SELECT true FROM fencepost.jobs j WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = k.name AND j.queue = p.queue
+        ORDER BY j.priority DESC, j.run_at LIMIT 1)
+ORDER BY 1, 2
+`
+
+type AdminPausedOrdersRow struct {
+	Kind  string
+	Queue string
+}
+
+// Ordered kinds that wait for a job in a paused queue other than their own.
+func (q *Queries) AdminPausedOrders(ctx context.Context) ([]AdminPausedOrdersRow, error) {
+	rows, err := q.db.Query(ctx, adminPausedOrders)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []AdminPausedOrdersRow
+	for rows.Next() {
+		var i AdminPausedOrdersRow
+		if err := rows.Scan(&i.Kind, &i.Queue); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
 	}
 	if err := rows.Err(); err != nil {
 		return nil, err

@@ -14,19 +14,19 @@ import (
 
 const claim = `-- name: Claim :many
 WITH candidates AS (
-    SELECT due.version, due.priority, due.run_at, due.id AS place, source.free_slots, source.slots_held
+    SELECT due.version, due.priority, due.run_at, due.id AS place, source.free_slots, source.slots_held, false AS limited
     FROM (
-        SELECT unnest($4::text[]) AS kind, unnest($5::text[]) AS queue,
-            unnest($6::integer[]) AS free_slots, unnest($7::float8[]) AS slots_held,
-            unnest($8::integer[]) AS first_lane, unnest($9::integer[]) AS last_lane
+        SELECT unnest($5::text[]) AS kind, unnest($6::text[]) AS queue,
+            unnest($7::integer[]) AS free_slots, unnest($8::float8[]) AS slots_held,
+            unnest($9::integer[]) AS first_lane, unnest($10::integer[]) AS last_lane
     ) source, LATERAL (
         SELECT found.version, found.id, found.priority, found.run_at
         FROM generate_series(source.first_lane, source.last_lane) AS lane (n), LATERAL (
             SELECT gap.version, gap.id, gap.priority, gap.run_at FROM (
                 SELECT j.ctid::tid AS version, j.id, j.priority::integer AS priority, j.run_at::timestamptz AS run_at FROM fencepost.jobs j
                 WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = source.kind AND j.queue = source.queue
-                    AND j.priority > ($10::integer[])[lane.n]
-                    AND j.priority < ($11::integer[])[lane.n]
+                    AND j.priority > ($11::integer[])[lane.n]
+                    AND j.priority < ($12::integer[])[lane.n]
                     AND j.run_at <= statement_timestamp()
                 ORDER BY j.priority DESC, j.run_at, j.id FOR UPDATE SKIP LOCKED
             ) gap
@@ -34,8 +34,8 @@ WITH candidates AS (
             SELECT known.version, known.id, known.priority, known.run_at FROM (
                 SELECT j.ctid::tid AS version, j.id, j.priority::integer AS priority, j.run_at::timestamptz AS run_at FROM fencepost.jobs j
                 WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = source.kind AND j.queue = source.queue
-                    AND j.priority = ($10::integer[])[lane.n]
-                    AND (j.run_at, j.id) > (($12::timestamptz[])[lane.n], ($13::bigint[])[lane.n])
+                    AND j.priority = ($11::integer[])[lane.n]
+                    AND (j.run_at, j.id) > (($13::timestamptz[])[lane.n], ($14::bigint[])[lane.n])
                     AND j.run_at <= statement_timestamp()
                 ORDER BY j.run_at, j.id FOR UPDATE SKIP LOCKED
             ) known
@@ -46,14 +46,18 @@ WITH candidates AS (
         AND source.kind <> ALL (ARRAY(SELECT k.name::text FROM fencepost.kinds k WHERE k.limited))
     UNION ALL
     SELECT (SELECT o.ctid::tid FROM fencepost.jobs o WHERE o.id = offered.id), offered.priority, offered.run_at, offered.place,
-        ($14::integer[])[offered.kind_index],
-        ($15::float8[])[offered.kind_index]
-    FROM fencepost.offer($16::text[], $14::integer[])
+        ($15::integer[])[offered.kind_index],
+        ($16::float8[])[offered.kind_index], true
+    FROM fencepost.offer($4::text[], $15::integer[])
         AS offered (kind_index, id, priority, run_at, place)
-    WHERE cardinality($16::text[]) > 0
+    WHERE cardinality($4::text[]) > 0
+        -- The kind may have moved to a queue that this worker does not serve since it last looked.
+        AND (SELECT cardinality(w.queues) = 0 OR (SELECT k.queue::text FROM fencepost.kinds k
+                WHERE k.name = ($4::text[])[offered.kind_index]) = ANY (w.queues)
+            FROM fencepost.workers w WHERE w.id = $2::text) IS NOT FALSE
 ), picked AS MATERIALIZED (
-    SELECT ranked.version FROM (
-        SELECT c.version, c.free_slots, c.slots_held,
+    SELECT ranked.version, ranked.priority, ranked.slots_held FROM (
+        SELECT c.version, c.priority, c.free_slots, c.slots_held,
             row_number() OVER (PARTITION BY c.slots_held ORDER BY c.priority DESC, c.run_at, c.place ROWS UNBOUNDED PRECEDING) AS nth
         FROM candidates c
     ) ranked
@@ -66,6 +70,11 @@ SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token 
     lease_expires_at = statement_timestamp() + $3::bigint * interval '1 microsecond',
     started_at = statement_timestamp()
 WHERE j.ctid = ANY (ARRAY(SELECT picked.version FROM picked))
+    -- A key whose job lost to higher priorities goes to the back, or it would hide the
+    -- keys behind it for as long as those last. This runs once, and is always true.
+    AND (SELECT cardinality($4::text[]) = 0 OR fencepost.give_up_turns(ARRAY(
+        SELECT c.version FROM candidates c
+        WHERE c.limited AND c.priority < (SELECT min(p.priority) FROM picked p WHERE p.slots_held = c.slots_held))))
 RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
     j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes
 `
@@ -74,6 +83,7 @@ type ClaimParams struct {
 	LeaseToken       int64
 	Owner            string
 	LeaseUs          int64
+	LimitedKinds     []string
 	Kinds            []string
 	Queues           []string
 	FreeSlots        []int32
@@ -86,7 +96,6 @@ type ClaimParams struct {
 	AfterIds         []int64
 	LimitedFreeSlots []int32
 	LimitedSlotsHeld []float64
-	LimitedKinds     []string
 	Slots            int32
 }
 
@@ -123,6 +132,7 @@ func (q *Queries) Claim(ctx context.Context, arg ClaimParams) ([]ClaimRow, error
 		arg.LeaseToken,
 		arg.Owner,
 		arg.LeaseUs,
+		arg.LimitedKinds,
 		arg.Kinds,
 		arg.Queues,
 		arg.FreeSlots,
@@ -135,7 +145,6 @@ func (q *Queries) Claim(ctx context.Context, arg ClaimParams) ([]ClaimRow, error
 		arg.AfterIds,
 		arg.LimitedFreeSlots,
 		arg.LimitedSlotsHeld,
-		arg.LimitedKinds,
 		arg.Slots,
 	)
 	if err != nil {

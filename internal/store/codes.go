@@ -7,7 +7,7 @@ import (
 )
 
 // Version is the schema version that these queries need.
-const Version = 5
+const Version = 6
 
 // The SQLSTATE codes that Fencepost acts on.
 const (

@@ -65,7 +65,8 @@ const keyJobs = `-- name: KeyJobs :execrows
 WITH keyed AS MATERIALIZED (
     SELECT o.id, given.key
     FROM (SELECT unnest($1::bigint[]) AS id, unnest($2::text[]) AS key) given,
-        LATERAL (SELECT c.id FROM fencepost.jobs c WHERE c.id = given.id AND c.lease_token IS NULL FOR UPDATE SKIP LOCKED) o
+        LATERAL (SELECT c.id FROM fencepost.jobs c WHERE c.id = given.id AND coalesce(c.limit_key, '') = ''
+            FOR NO KEY UPDATE SKIP LOCKED) o
 )
 UPDATE fencepost.jobs j SET limit_key = keyed.key
 FROM keyed WHERE j.id = keyed.id AND j.id = ANY (ARRAY(SELECT keyed.id FROM keyed))
@@ -85,14 +86,20 @@ func (q *Queries) KeyJobs(ctx context.Context, arg KeyJobsParams) (int64, error)
 }
 
 const unkeyedJobs = `-- name: UnkeyedJobs :many
-SELECT j.id, j.args FROM fencepost.jobs j
-WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = $1::text
-ORDER BY j.queue, j.priority DESC, j.run_at, j.id LIMIT $2::integer
+(SELECT r.id, r.args FROM fencepost.jobs r
+WHERE r.state = 'running' AND r.kind = $2::text AND (r.limit_key IS NULL OR $3::boolean AND r.limit_key = ''))
+UNION ALL
+(SELECT j.id, j.args FROM fencepost.jobs j
+WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = $2::text AND j.queue = $4::text
+ORDER BY j.priority DESC, j.run_at, j.id LIMIT $1::integer)
+LIMIT $1::integer
 `
 
 type UnkeyedJobsParams struct {
-	Kind  string
 	Batch int32
+	Kind  string
+	Keyed bool
+	Queue string
 }
 
 type UnkeyedJobsRow struct {
@@ -100,9 +107,14 @@ type UnkeyedJobsRow struct {
 	Args []byte
 }
 
-// Queued jobs that were enqueued before their kind had limits.
+// Jobs from before their kind had limits or a Key: those that run, and those of one queue.
 func (q *Queries) UnkeyedJobs(ctx context.Context, arg UnkeyedJobsParams) ([]UnkeyedJobsRow, error) {
-	rows, err := q.db.Query(ctx, unkeyedJobs, arg.Kind, arg.Batch)
+	rows, err := q.db.Query(ctx, unkeyedJobs,
+		arg.Batch,
+		arg.Kind,
+		arg.Keyed,
+		arg.Queue,
+	)
 	if err != nil {
 		return nil, err
 	}

@@ -12,23 +12,25 @@ import (
 
 const declareSchedule = `-- name: DeclareSchedule :exec
 INSERT INTO fencepost.schedules AS s (name, declared_by, spec, zone, catch_up, next_at,
-    kind, queue, priority, max_attempts, limit_key, args, metadata)
+    kind, queue, priority, max_attempts, limit_key, args, metadata, unique_key, unique_by)
 SELECT $1::text, $2::text, $3::text, $4::text,
     $5::integer, $6::timestamptz,
     $7::text, $8::text, $9::integer, $10::integer,
-    $11::text, $12::text::jsonb, nullif($13::text, 'null')::jsonb
-WHERE $14::boolean
+    $11::text, $12::text::jsonb, nullif($13::text, 'null')::jsonb,
+    nullif($14::text, ''), $2::text
+WHERE $15::boolean
     OR EXISTS (SELECT FROM fencepost.schedules stored WHERE stored.name = $1::text FOR UPDATE SKIP LOCKED)
 ON CONFLICT (name) DO UPDATE
 SET next_at = CASE WHEN (s.spec, s.zone) = (excluded.spec, excluded.zone) THEN s.next_at ELSE excluded.next_at END,
     updated_at = CASE
-        WHEN (s.spec, s.zone, s.catch_up, s.kind, s.queue, s.priority, s.max_attempts, s.limit_key, s.args, s.metadata)
+        WHEN (s.spec, s.zone, s.catch_up, s.kind, s.queue, s.priority, s.max_attempts, s.limit_key, s.args, s.metadata, s.unique_key)
             IS DISTINCT FROM (excluded.spec, excluded.zone, excluded.catch_up, excluded.kind, excluded.queue,
-                excluded.priority, excluded.max_attempts, excluded.limit_key, excluded.args, excluded.metadata)
+                excluded.priority, excluded.max_attempts, excluded.limit_key, excluded.args, excluded.metadata, excluded.unique_key)
         THEN excluded.updated_at ELSE s.updated_at END,
     declared_by = excluded.declared_by, spec = excluded.spec, zone = excluded.zone, catch_up = excluded.catch_up,
     kind = excluded.kind, queue = excluded.queue, priority = excluded.priority, max_attempts = excluded.max_attempts,
-    limit_key = excluded.limit_key, args = excluded.args, metadata = excluded.metadata
+    limit_key = excluded.limit_key, args = excluded.args, metadata = excluded.metadata,
+    unique_key = excluded.unique_key, unique_by = excluded.unique_by
 `
 
 type DeclareScheduleParams struct {
@@ -45,6 +47,7 @@ type DeclareScheduleParams struct {
 	LimitKey    *string
 	Args        string
 	Metadata    string
+	UniqueKey   string
 	Starting    bool
 }
 
@@ -65,6 +68,7 @@ func (q *Queries) DeclareSchedule(ctx context.Context, arg DeclareScheduleParams
 		arg.LimitKey,
 		arg.Args,
 		arg.Metadata,
+		arg.UniqueKey,
 		arg.Starting,
 	)
 	return err
@@ -72,53 +76,52 @@ func (q *Queries) DeclareSchedule(ctx context.Context, arg DeclareScheduleParams
 
 const fireSchedule = `-- name: FireSchedule :one
 WITH held AS MATERIALIZED (
-    SELECT s.name, s.last_at, s.kind, s.queue, s.priority, s.max_attempts, s.limit_key, s.args, s.metadata
-    FROM fencepost.schedules s
-    WHERE s.name = $1::text AND s.next_at = $2::timestamptz
-        AND s.spec = $3::text AND s.zone = $4::text
-    FOR UPDATE SKIP LOCKED
-), inserted AS (
-    INSERT INTO fencepost.jobs (kind, queue, priority, max_attempts, limit_key, args, metadata, tick_at)
-    SELECT held.kind, held.queue, held.priority, held.max_attempts, held.limit_key, held.args, held.metadata, due.tick
-    FROM held, unnest($5::timestamptz[]) AS due (tick)
     -- A changed spec may have been stored just after the old one fired this tick.
-    WHERE held.last_at IS NULL OR due.tick > held.last_at
-    ORDER BY due.tick
-    RETURNING jobs.tick_at
-), turn AS (
-    INSERT INTO fencepost.turns (kind, key)
-    SELECT held.kind, held.limit_key FROM held WHERE held.limit_key IS NOT NULL AND EXISTS (SELECT FROM inserted)
+    SELECT s.name, ARRAY(SELECT due.tick FROM unnest($1::timestamptz[]) AS due (tick)
+        WHERE s.last_at IS NULL OR due.tick > s.last_at) AS ticks
+    FROM fencepost.schedules s
+    WHERE s.name = $2::text AND s.next_at = $3::timestamptz
+        AND s.spec = $4::text AND s.zone = $5::text
+    FOR UPDATE SKIP LOCKED
+), inserted AS MATERIALIZED (
+    SELECT held.ticks, fencepost.put_ticks(held.name, held.ticks) AS latest FROM held
 ), moved AS (
     UPDATE fencepost.schedules m
-    SET next_at = $6::timestamptz, last_at = greatest(m.last_at, (SELECT max(inserted.tick_at) FROM inserted))
+    SET next_at = $6::timestamptz, last_at = greatest(m.last_at, (SELECT inserted.latest FROM inserted))
     WHERE m.name = (SELECT held.name FROM held)
 )
-SELECT EXISTS (SELECT FROM held) AS fired
+SELECT EXISTS (SELECT FROM held) AS fired,
+    EXISTS (SELECT FROM inserted WHERE cardinality(inserted.ticks) > 0 AND inserted.latest IS NULL) AS duplicate
 `
 
 type FireScheduleParams struct {
+	Ticks     []time.Time
 	Name      string
 	NextAt    time.Time
 	Spec      string
 	Zone      string
-	Ticks     []time.Time
 	Following time.Time
+}
+
+type FireScheduleRow struct {
+	Fired     bool
+	Duplicate bool
 }
 
 // Inserts the ticks' jobs and moves the schedule on, if it is still as it was
 // read. Of the workers that try, one finds it so.
-func (q *Queries) FireSchedule(ctx context.Context, arg FireScheduleParams) (bool, error) {
+func (q *Queries) FireSchedule(ctx context.Context, arg FireScheduleParams) (FireScheduleRow, error) {
 	row := q.db.QueryRow(ctx, fireSchedule,
+		arg.Ticks,
 		arg.Name,
 		arg.NextAt,
 		arg.Spec,
 		arg.Zone,
-		arg.Ticks,
 		arg.Following,
 	)
-	var fired bool
-	err := row.Scan(&fired)
-	return fired, err
+	var i FireScheduleRow
+	err := row.Scan(&i.Fired, &i.Duplicate)
+	return i, err
 }
 
 const nextSchedules = `-- name: NextSchedules :many
@@ -159,6 +162,52 @@ func (q *Queries) NextSchedules(ctx context.Context, arg NextSchedulesParams) ([
 			&i.NextAt,
 			&i.Now,
 		); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
+const runScheduleOnStart = `-- name: RunScheduleOnStart :exec
+WITH started AS (
+    UPDATE fencepost.schedules s SET started_at = statement_timestamp()
+    WHERE s.name = $1::text AND (s.started_at > statement_timestamp() - interval '1 minute') IS NOT TRUE
+    RETURNING s.name, s.started_at
+)
+SELECT fencepost.put_ticks(started.name, ARRAY[started.started_at]) FROM started
+`
+
+// Workers that start within a minute of the first share its job. It leaves
+// last_at alone, so that missed ticks are still made up for.
+func (q *Queries) RunScheduleOnStart(ctx context.Context, name string) error {
+	_, err := q.db.Exec(ctx, runScheduleOnStart, name)
+	return err
+}
+
+const scheduleSpecs = `-- name: ScheduleSpecs :many
+SELECT s.name, s.spec, s.zone FROM fencepost.schedules s ORDER BY s.name
+`
+
+type ScheduleSpecsRow struct {
+	Name string
+	Spec string
+	Zone string
+}
+
+func (q *Queries) ScheduleSpecs(ctx context.Context) ([]ScheduleSpecsRow, error) {
+	rows, err := q.db.Query(ctx, scheduleSpecs)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []ScheduleSpecsRow
+	for rows.Next() {
+		var i ScheduleSpecsRow
+		if err := rows.Scan(&i.Name, &i.Spec, &i.Zone); err != nil {
 			return nil, err
 		}
 		items = append(items, i)

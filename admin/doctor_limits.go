@@ -1,0 +1,76 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+func checkTriggers(ctx context.Context, db DB) ([]Finding, error) {
+	idle, err := read(ctx, db, func(q *store.Queries) ([]store.AdminIdleTriggersRow, error) { return q.AdminIdleTriggers(ctx) })
+	return collect(idle, func(t store.AdminIdleTriggersRow) Finding {
+		return failure(fmt.Sprintf("ALTER TABLE fencepost.%s ENABLE ALWAYS TRIGGER %s;", t.TableName, t.Name),
+			"trigger %s on fencepost.%s does not fire", t.Name, t.TableName)
+	}), err
+}
+
+func checkPausedOrders(ctx context.Context, db DB) ([]Finding, error) {
+	waiting, err := read(ctx, db, func(q *store.Queries) ([]store.AdminPausedOrdersRow, error) { return q.AdminPausedOrders(ctx) })
+	return collect(waiting, func(w store.AdminPausedOrdersRow) Finding {
+		return failure("Resume that queue, or cancel the kind's jobs in it.",
+			"ordered kind %q starts nothing while it has jobs in the paused queue %q", w.Kind, w.Queue)
+	}), err
+}
+
+// unservedKinds returns the kinds with due jobs that no live worker would claim.
+func unservedKinds(ctx context.Context, q *store.Queries) ([]Unserved, error) {
+	c, err := takeCensus(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	if c, err = c.byClaimingQueue(ctx, q); err != nil {
+		return nil, err
+	}
+	fleet, err := workers(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	now, err := q.AdminNow(ctx)
+	return c.unserved(fleet, now), err
+}
+
+// byClaimingQueue returns the due jobs under the queue whose workers claim them. For the jobs of
+// a limited kind, and for those that still have a limit key, that is the kind's present queue.
+func (c census) byClaimingQueue(ctx context.Context, q *store.Queries) (census, error) {
+	kinds, err := q.DeclaredKinds(ctx)
+	if err != nil {
+		return c, err
+	}
+	keyed, err := q.AdminCensusLimited(ctx, store.AdminCensusLimitedParams{MostLanes: mostLanes, Budget: budget})
+	moved := census{cells: map[cell]tally{}}
+	add := func(at cell, t tally, n int64) {
+		if n > 0 {
+			moved.cells[at] = moved.cells[at].add(censusRow{Jobs: n, Capped: t.Estimated, Oldest: t.oldest})
+		}
+	}
+	for at, t := range c.cells {
+		if at.class != classDue {
+			continue
+		}
+		var following int64
+		if k := slices.IndexFunc(kinds, func(k store.DeclaredKindsRow) bool { return k.Name == at.kind }); k >= 0 {
+			i := slices.IndexFunc(keyed, func(r store.AdminCensusLimitedRow) bool { return cell{r.Kind, r.Queue, r.Class} == at })
+			switch {
+			case kinds[k].Limited || i >= 0 && keyed[i].Capped:
+				following = t.N
+			case i >= 0:
+				following = keyed[i].Jobs
+			}
+			add(cell{at.kind, kinds[k].Queue, classDue}, t, following)
+		}
+		add(at, t, t.N-following)
+	}
+	return moved, err
+}
