@@ -8,13 +8,16 @@ import (
 )
 
 // Observer is told what a worker does. Its methods are called from many
-// goroutines, the worker's own among them, and must be quick and not panic.
-// Later releases may report further events.
+// goroutines. One that is slow or panics misses calls, which [Worker.Health]
+// reports, and harms no job. Later releases may report further events.
 type Observer interface {
+	// Observe is called shortly after each event, in order. Up to 10,000 events
+	// queue for it, and further ones are dropped.
 	Observe(ctx context.Context, event Event)
 	// LedgerCall is called as a ledger call begins; method is "once" or
 	// "external". The call runs in the context returned, and then calls end with
-	// "applied", "replayed", "in_doubt", "lease_lost" or "error".
+	// "applied", "replayed", "in_doubt", "lease_lost" or "error". The call waits a
+	// second for each, and calls go unobserved until a late one has returned.
 	LedgerCall(ctx context.Context, method, key string) (_ context.Context, end func(outcome string))
 }
 
