@@ -40,6 +40,8 @@ linters:
           deny: *project
           allow:
             - github.com/fencepost-go/fencepost/internal/clock$
+            - github.com/fencepost-go/fencepost/internal/job$
+            - github.com/fencepost-go/fencepost/internal/report$
             - github.com/fencepost-go/fencepost/internal/store$
         enqueue:
           list-mode: lax

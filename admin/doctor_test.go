@@ -63,16 +63,16 @@ func TestDoctorRemediesMissingRights(t *testing.T) {
 	// The role is never committed, so nothing is left on the server.
 	role := "doctor_" + strings.ToLower(rand.Text())
 	tx := testdb.Begin(t, pool)
-	become := `; SET LOCAL ROLE ` + role
+	become := `; SET LOCAL SESSION AUTHORIZATION ` + role
 	testdb.Exec(t, tx, `CREATE ROLE `+role+become)
 	finding(t, tx, "schema", admin.SeverityWarning, "could not check")
 	finding(t, tx, "eviction", admin.SeverityWarning, "pg_signal_backend")
 	_, grants, _ := strings.Cut(finding(t, tx, "grants", admin.SeverityError, "USAGE ON SCHEMA").Remedy, ": ")
 
-	testdb.Exec(t, tx, `RESET ROLE; `+grants+become)
+	testdb.Exec(t, tx, `RESET SESSION AUTHORIZATION; `+grants+become)
 	finding(t, tx, "grants", admin.SeverityOK, "")
 	harness.Must(t, admin.Cancel(t.Context(), tx, enqueue(t, tx, task, 0, worker.Unique("a")), ""))
-	testdb.Exec(t, tx, `RESET ROLE; REVOKE EXECUTE ON FUNCTION pg_terminate_backend FROM PUBLIC`+become)
+	testdb.Exec(t, tx, `RESET SESSION AUTHORIZATION; REVOKE EXECUTE ON FUNCTION pg_terminate_backend FROM PUBLIC`+become)
 	finding(t, tx, "eviction", admin.SeverityWarning, "GRANT EXECUTE")
 }
 

@@ -20,16 +20,21 @@ WHERE n.nspname = 'fencepost' AND NOT has_function_privilege(f.oid, 'EXECUTE')
 ORDER BY 1;
 
 -- name: AdminRole :one
+-- A worker tries to evict as its current role, and then as the role that logged in.
 SELECT quote_ident(current_user)::text AS role,
-    has_function_privilege('pg_catalog.pg_terminate_backend(integer, bigint)', 'EXECUTE')::boolean AS may_terminate;
+    (has_function_privilege('pg_catalog.pg_terminate_backend(integer, bigint)', 'EXECUTE')
+        OR has_function_privilege(session_user, 'pg_catalog.pg_terminate_backend(integer, bigint)', 'EXECUTE'))::boolean AS may_terminate;
 
 -- name: AdminUnevictable :many
--- Roles that Fencepost is connected as, whose backends this role may not end.
-SELECT DISTINCT quote_ident(r.rolname)::text AS role
-FROM pg_catalog.pg_stat_activity a JOIN pg_catalog.pg_roles r ON r.oid = a.usesysid
-WHERE a.datname = current_database() AND a.application_name LIKE 'fencepost:%'
-    AND NOT (SELECT me.rolsuper FROM pg_catalog.pg_roles me WHERE me.rolname = current_user)
-    AND (r.rolsuper OR NOT (pg_has_role(r.oid, 'USAGE') OR pg_has_role('pg_signal_backend', 'USAGE')))
+-- Of this login and the roles that Fencepost is connected as, those whose backends a worker may not end.
+SELECT quote_ident(r.rolname)::text AS role FROM pg_catalog.pg_roles r
+WHERE (r.rolname = session_user OR r.oid IN (
+        SELECT a.usesysid FROM pg_catalog.pg_stat_activity a WHERE a.datname = current_database() AND a.application_name LIKE 'fencepost:%'))
+    AND NOT EXISTS (
+        SELECT FROM pg_catalog.pg_roles me
+        WHERE me.rolname IN (current_user, session_user)
+            AND has_function_privilege(me.oid, 'pg_catalog.pg_terminate_backend(integer, bigint)', 'EXECUTE')
+            AND (me.rolsuper OR NOT r.rolsuper AND (pg_has_role(me.oid, r.oid, 'USAGE') OR pg_has_role(me.oid, 'pg_signal_backend', 'USAGE'))))
 ORDER BY 1;
 
 -- name: AdminHorizonHolders :many

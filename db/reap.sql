@@ -26,6 +26,10 @@ WHERE CASE split_part(seen.tag, ':', 2)
         FROM fencepost.jobs j WHERE j.id = split_part(seen.tag, ':', 3)::bigint), false)
     END;
 
+-- name: ActAsLogin :exec
+-- Until the transaction ends, undoes SET ROLE and ALTER ROLE ... SET role.
+SELECT set_config('role', 'none', true);
+
 -- name: Evict :one
 -- Reads the tag again, since the backend may have moved on to other work.
 SELECT coalesce(bool_or(pg_terminate_backend(a.pid)), false)::boolean AS evicted

@@ -35,7 +35,9 @@ type Config struct {
 	// handler's time: the worker renews it every third.
 	Lease time.Duration
 	// Logger receives the worker's events. The default passes warnings and
-	// errors to slog.Default(). If it blocks, so does the worker.
+	// errors to slog.Default(). The worker does not wait for it: up to 10,000
+	// records queue, in order, and further ones are dropped, which Health reports.
+	// Run and Drain deliver the queue before they return, unless the logger is stuck.
 	Logger *slog.Logger
 
 	// Queues restricts the worker to these queues. By default it runs its kinds
@@ -68,8 +70,9 @@ type Config struct {
 	Middleware []Middleware
 	// OnDead is called after a job's death has committed, by the worker that ran
 	// its last attempt or that reaped it, whether or not it handles the kind. Its
-	// context ends after 10 seconds. Eight calls run at once. A crash, or a backlog of
-	// 10,000 calls, can skip one, so use it for alerts and not for bookkeeping.
+	// context ends after 10 seconds. Eight calls run at once. A crash, a backlog of
+	// 10,000 calls, or one that outlasts ShutdownGrace can skip a call, so use it for
+	// alerts and not for bookkeeping.
 	OnDead func(ctx context.Context, job Job[json.RawMessage], cause error)
 	// Observer receives what metrics and traces need; see package telemetry.
 	Observer Observer

@@ -88,16 +88,18 @@ func (w *Worker) Run(ctx context.Context) error {
 // Drain works jobs until none that w handles is due now or running, here or on
 // another worker. It waits for limits and for a dead worker's jobs, but not for
 // later retries or paused queues. If ctx ends first, it stops as Run does and
-// returns ctx's error.
+// returns ctx's error. It also waits for the calls of Config.OnDead, and returns
+// an error if any was skipped.
 func (w *Worker) Drain(ctx context.Context) error {
 	return engine.Of(w).Drain(ctx)
 }
 
 // Health returns nil if the worker is running and able to work, and otherwise
 // says why not: it is starting or stopping, its last round trip to the database
-// failed, the database is read-only, or every slot is held by a handler that
-// ignores its cancellation. It runs no query, so a probe may call it as often as
-// it likes.
+// failed, the database is read-only or refuses new connections, every slot is held
+// by a handler that ignores its cancellation, or the logger, the observer or the
+// pool's tracer is blocked or has just missed calls. It runs no query, so a probe
+// may call it as often as it likes.
 func (w *Worker) Health() error {
 	return engine.Of(w).Health()
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/internal/clock"
+	"github.com/fencepost-go/fencepost/internal/report"
 )
 
 // PerWorker is how many dedicated connections a running worker has.
@@ -78,7 +79,8 @@ func (b Budget) Reserve(ctx context.Context) (release func(), err error) {
 	}
 	return func() {
 		cancel()
-		holders.Wait()
+		// Taking and returning a slot runs the pool's hooks and tracer, which may be blocked.
+		(&report.Caller{Patience: 5 * time.Second}).Do(holders.Wait)
 		_ = b.count(-1) // only adding can fail
 	}, nil
 }

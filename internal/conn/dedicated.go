@@ -5,32 +5,48 @@ package conn
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/internal/report"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
+
+// leastCallbackPatience keeps a busy scheduler from looking like a blocked callback.
+const leastCallbackPatience = 250 * time.Millisecond
 
 // Dedicated is one of the worker's two own connections. It is dialled on demand, so
 // also after it breaks, and everything done on it has a deadline.
 type Dedicated struct {
+	// MakeRoom, if set before the first use, is called when the server has no connection left for a dial.
+	MakeRoom func(ctx context.Context, refusal error)
+	// Quiet keeps errors out of the log, while the caller returns them with their explanation.
+	Quiet atomic.Bool
+
 	name    string
 	pool    *pgxpool.Config
 	logger  *slog.Logger
 	timeout time.Duration
 	// notified is set by Listen.
 	notified func(Notification)
+	// callbacks calls the pool's tracer and OnNotice, and closing its BeforeClose.
+	callbacks, closing report.Caller
+	hooksRunning       atomic.Int32
 
 	// turn admits one user at a time, in order of arrival, and guards the rest.
 	turn     chan struct{}
 	conn     *pgx.Conn
 	loggedAt time.Time
+	// expiresAt is when conn is due for replacement, or zero for never.
+	expiresAt time.Time
+	// dial is the one under way, and patience how long the next gives each host.
+	dial     *dial
+	patience time.Duration
 
 	// failure is the error of the last round trip. refusal is that of a read-only
 	// server, which only a write can disprove.
@@ -40,7 +56,12 @@ type Dedicated struct {
 // New returns a connection that is dialled with the pool's settings. Each round
 // trip on it may take timeout. name tells it from others in the log.
 func New(name string, pool *pgxpool.Pool, logger *slog.Logger, timeout time.Duration) *Dedicated {
-	return &Dedicated{name: name, pool: pool.Config(), logger: logger, timeout: timeout, turn: make(chan struct{}, 1)}
+	return &Dedicated{
+		name: name, pool: pool.Config(), logger: logger, timeout: timeout, turn: make(chan struct{}, 1), patience: max(timeout, leastPatience),
+		// A round trip makes several calls of a tracer, all within its timeout.
+		callbacks: report.Caller{Name: "the pool's tracer or OnNotice, on the " + name + " connection,", Patience: max(timeout/10, leastCallbackPatience)},
+		closing:   report.Caller{Name: "the pool's BeforeClose, on the " + name + " connection,", Patience: max(timeout/10, leastCallbackPatience)},
+	}
 }
 
 // Write runs the steps as one READ COMMITTED transaction, in one round trip.
@@ -108,10 +129,10 @@ func (c *Dedicated) Use(ctx context.Context, fn func(context.Context, *pgx.Conn)
 func (c *Dedicated) resetAfter(ctx context.Context, err error) {
 	// After a failover, the connection may lead to a server that is now a standby.
 	if store.Code(err) == "" || store.Code(err) == store.CodeReadOnly {
-		c.Close()
+		c.drop()
 	} else if c.conn.PgConn().TxStatus() != 'I' {
 		if _, err := c.conn.Exec(ctx, "rollback"); err != nil {
-			c.Close()
+			c.drop()
 		}
 	}
 }
@@ -125,7 +146,7 @@ func (c *Dedicated) noteResult(ctx context.Context, err error) {
 		return
 	}
 	c.failure.Store(&err)
-	if time.Since(c.loggedAt) > 5*time.Second {
+	if !c.Quiet.Load() && time.Since(c.loggedAt) > 5*time.Second {
 		c.loggedAt = time.Now()
 		c.logger.WarnContext(ctx, "database_error", "connection", c.name, "error", err.Error())
 	}
@@ -140,56 +161,7 @@ func (c *Dedicated) ReadOnly() error { return *cmp.Or(c.refusal.Load(), new(erro
 // Timeout is how long one round trip may take.
 func (c *Dedicated) Timeout() time.Duration { return c.timeout }
 
-// connect dials if need be, the way the pool would.
-func (c *Dedicated) connect(ctx context.Context) (err error) {
-	if c.connected() {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, max(c.timeout, 3*time.Second))
-	defer cancel()
-	cfg := c.pool.ConnConfig.Copy()
-	if c.pool.BeforeConnect != nil {
-		if err := c.pool.BeforeConnect(ctx, cfg); err != nil {
-			return err
-		}
-	}
-	// A deadline must end a wait at once and on this side, whatever the application prefers.
-	cfg.BuildContextWatcherHandler = func(pg *pgconn.PgConn) ctxwatch.Handler {
-		return &pgconn.DeadlineContextWatcherHandler{Conn: pg.Conn()}
-	}
-	cfg.OnNotification = func(_ *pgconn.PgConn, n *pgconn.Notification) {
-		if c.notified != nil && n.Channel == "fencepost" {
-			c.notified(parseNotification(n.Payload))
-		}
-	}
-	if c.conn, err = pgx.ConnectConfig(ctx, cfg); err != nil {
-		return err
-	}
-	if c.pool.AfterConnect != nil {
-		err = c.pool.AfterConnect(ctx, c.conn)
-	}
-	if err == nil && c.notified != nil {
-		err = store.New(c.conn).Listen(ctx)
-		c.notified(Notification{})
-	}
-	if err != nil {
-		c.Close()
-	}
-	return err
-}
-
-func (c *Dedicated) connected() bool { return c.conn != nil && !c.conn.IsClosed() }
-
-// Close needs the turn, or that nobody else uses c any more.
-func (c *Dedicated) Close() {
-	if c.conn == nil {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	if c.pool.BeforeClose != nil {
-		c.pool.BeforeClose(c.conn)
-	}
-	_ = c.conn.Close(ctx) // the socket is closed either way
-	c.conn = nil
+// CallbackHealth says whether the pool's tracer or hooks are blocked, or have lately missed calls.
+func (c *Dedicated) CallbackHealth() error {
+	return errors.Join(c.callbacks.Health(), c.closing.Health())
 }

@@ -42,13 +42,14 @@ func (c *Dedicated) Listen(notified func(Notification)) { c.notified = notified 
 // Wait returns after a notification or a dial, at until, or when ctx ends. It
 // needs that no other goroutine uses c.
 func (c *Dedicated) Wait(ctx context.Context, until time.Time) error {
-	if !c.connected() {
-		return c.connect(context.WithoutCancel(ctx))
+	before := c.conn
+	if err := c.connect(ctx); err != nil || c.conn != before {
+		return err
 	}
 	ctx, cancel := context.WithDeadline(ctx, until)
 	defer cancel()
 	if err := c.conn.PgConn().WaitForNotification(ctx); err != nil && ctx.Err() == nil {
-		c.Close()
+		c.drop()
 		return err
 	}
 	return nil

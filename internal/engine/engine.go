@@ -125,12 +125,17 @@ func (e *Engine) Run(ctx context.Context) error {
 }
 
 // Drain is worker.Worker.Drain.
-func (e *Engine) Drain(ctx context.Context) error {
+func (e *Engine) Drain(ctx context.Context) (err error) {
 	r, err := e.begin()
 	if err != nil {
 		return err
 	}
-	defer e.end(ctx, r)
+	defer func() {
+		e.end(ctx, r)
+		if err == nil && r.skippedOnDead != nil {
+			err = errors.Join(r.skippedOnDead, ctx.Err())
+		}
+	}()
 	if err := r.startWithMaintenance(ctx); err != nil {
 		return err
 	}
@@ -169,5 +174,5 @@ func (e *Engine) Health() error {
 	if err := cmp.Or(errors.Join(r.control.LastError(), r.renewer.Conn.LastError()), r.control.ReadOnly()); err != nil {
 		return fmt.Errorf("fencepost: the worker cannot use the database: %w", err)
 	}
-	return r.dispatcher.AllStuck()
+	return errors.Join(r.dispatcher.AllStuck(), r.borrower.Health(), e.cfg.Report.Health(), r.control.CallbackHealth(), r.renewer.Conn.CallbackHealth())
 }

@@ -30,6 +30,7 @@ type run struct {
 	dispatcher *dispatch.Dispatcher
 	renewer    *lease.Renewer
 	heartbeat  *maintain.Heartbeat
+	borrower   *conn.Borrower
 	activity   maintain.Activity
 	onDead     *ondead.Runner
 
@@ -39,6 +40,8 @@ type run struct {
 	// releasePool is set once the pool's slots are reserved, and joined once the worker may be listed.
 	releasePool func()
 	joined      bool
+	// skippedOnDead is set by stop.
+	skippedOnDead error
 }
 
 // callbacks are the points at which RunOne's wiring differs.
@@ -66,6 +69,8 @@ func newRun(cfg Config, handlers map[string]*execute.Handler, schedules map[stri
 		Env:    &effect.Env{Pool: cfg.Pool, Report: cfg.Report, Namespace: cfg.Namespace, AtBoundary: on.boundary},
 		Leases: lease.NewSet(cfg.Lease, cfg.Report), Concurrency: cfg.Concurrency, OnUpdate: r.inbox.Post,
 	}
+	r.borrower = &runner.Env.Borrower
+	r.borrower.Logger = cfg.Report.Logger
 	r.dispatcher = dispatch.New(dispatch.Config{
 		Settings: cfg.Settings, WorkerID: id, Handlers: handlers, Conn: r.control, Pool: cfg.Pool, Runner: runner, Inbox: r.inbox,
 		OnEnd: func(a *execute.Attempt) { r.ended(a); on.end(a) },
@@ -75,6 +80,8 @@ func newRun(cfg Config, handlers map[string]*execute.Handler, schedules map[stri
 		// A third of the lease, so that a silent socket is replaced in time for another try.
 		Conn: conn.New("renewal", cfg.Budget.Pool, cfg.Report.Logger, min(cfg.Lease/3, roundTrip)),
 	}
+	makeRoom := func(ctx context.Context, refusal error) { r.borrower.MakeRoom(ctx, cfg.Pool, refusal) }
+	r.control.MakeRoom, r.renewer.Conn.MakeRoom = makeRoom, makeRoom
 	if !cfg.PollOnly {
 		r.renewer.Conn.Listen(func(n conn.Notification) {
 			if n.CheckLeases {
@@ -114,6 +121,7 @@ func (r *run) start(ctx context.Context) error {
 	if err := r.heartbeat.Join(ctx); err != nil {
 		return err
 	}
+	r.control.Quiet.Store(false)
 	r.goLoop(ctx, r.renewer.Run)
 	r.goLoop(ctx, lease.Watchdog{Leases: r.renewer.Leases, OnLost: r.renewer.OnLost}.Run)
 	return nil
@@ -157,10 +165,19 @@ func (r *run) stop(ctx context.Context) {
 	if r.releasePool != nil {
 		r.releasePool()
 	}
-	r.onDead.Wait()
+	r.skippedOnDead = r.onDead.Wait(ctx, r.cfg.ShutdownGrace)
+	r.cfg.Report.Flush()
 }
 
+// checkSchema is the first thing that a run does with the database.
 func (r *run) checkSchema(ctx context.Context) error {
+	// Both connections come before any job, whose lease would not outlast a slow dial.
+	r.control.StartDial(ctx)
+	r.renewer.Conn.StartDial(ctx)
+	r.control.AwaitDial(ctx)
+	r.renewer.Conn.AwaitDial(ctx)
+	r.control.Quiet.Store(true)
+
 	var version int32
 	err := r.control.Read(ctx, func(q *store.Queries) (err error) {
 		version, err = q.SchemaVersion(ctx)

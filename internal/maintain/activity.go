@@ -32,6 +32,13 @@ func (a *Activity) add(queue string, more tally) {
 	a.queues[queue] = tally{t.completed + more.completed, t.failed + more.failed}
 }
 
+// takeBack undoes moveTo for a beat that failed. If only its reply was lost, its attempts count twice.
+func (a *Activity) takeBack(beat store.HeartbeatParams) {
+	for i, queue := range beat.ActiveQueues {
+		a.add(queue, tally{beat.Completed[i], beat.Failed[i]})
+	}
+}
+
 func (a *Activity) moveTo(beat *store.HeartbeatParams) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -33,14 +33,11 @@ func (e *Evictor) Run(ctx context.Context, pass *Pass) {
 	})
 	// One transaction each: a backend that this role may not end must not spare the others.
 	for _, backend := range stale {
-		var evicted, denied bool
-		err := e.Conn.Use(ctx, func(ctx context.Context, c *pgx.Conn) (err error) {
-			evicted, err = store.New(c).Evict(ctx, store.EvictParams(backend))
-			if denied = store.Code(err) == store.CodeNoPrivilege; denied {
-				return nil // the connection is well
-			}
-			return err
-		})
+		evicted, denied, err := e.evict(ctx, backend)
+		if denied {
+			// A backend belongs to the role that logged in, whatever role it then switched to.
+			evicted, denied, err = e.evict(ctx, backend, func(q *store.Queries) error { return q.ActAsLogin(ctx) })
+		}
 		switch {
 		case denied:
 			if time.Since(e.deniedAt) > time.Minute {
@@ -55,4 +52,22 @@ func (e *Evictor) Run(ctx context.Context, pass *Pass) {
 			e.Report.Observe(ctx, report.Event{Name: report.Eviction})
 		}
 	}
+}
+
+// evict ends a backend, in one transaction with the steps that come first.
+func (e *Evictor) evict(ctx context.Context, backend store.StaleTagsRow, first ...store.Step) (evicted, denied bool, err error) {
+	err = e.Conn.Use(ctx, func(ctx context.Context, c *pgx.Conn) error {
+		var p store.Pipeline
+		p.Add(first...)
+		p.Add(func(q *store.Queries) (err error) {
+			evicted, err = q.Evict(ctx, store.EvictParams(backend))
+			return err
+		})
+		_, err := p.Send(ctx, c)
+		if denied = store.Code(err) == store.CodeNoPrivilege; denied {
+			return nil // the connection is well
+		}
+		return err
+	})
+	return evicted, denied, err
 }

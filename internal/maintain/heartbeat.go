@@ -52,7 +52,11 @@ func (h *Heartbeat) Run(ctx context.Context, _ *Pass) {
 func (h *Heartbeat) Leave(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 	defer cancel()
-	_ = h.write(ctx, func(q *store.Queries) error { return q.Leave(ctx, h.WorkerID) })
+	leave := func(q *store.Queries) error { return q.Leave(ctx, h.WorkerID) }
+	// No later beat can make up for this one, and the connection may have broken while it was idle.
+	if h.write(ctx, leave) != nil {
+		_ = h.write(ctx, leave)
+	}
 }
 
 func (h *Heartbeat) beat(ctx context.Context, starting bool) error {
@@ -82,5 +86,9 @@ func (h *Heartbeat) write(ctx context.Context, steps ...store.Step) error {
 		params.Kinds[i] = kind.Name
 	}
 	h.Activity.moveTo(&params)
-	return h.Conn.Write(ctx, append([]store.Step{func(q *store.Queries) error { return q.Heartbeat(ctx, params) }}, steps...)...)
+	err := h.Conn.Write(ctx, append([]store.Step{func(q *store.Queries) error { return q.Heartbeat(ctx, params) }}, steps...)...)
+	if err != nil {
+		h.Activity.takeBack(params)
+	}
+	return err
 }

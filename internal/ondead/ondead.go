@@ -3,6 +3,7 @@ package ondead
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -23,22 +24,27 @@ const (
 // Func is Config.OnDead.
 type Func func(ctx context.Context, row *store.ClaimRow, cause error)
 
-// Runner makes the calls.
+// Runner makes the calls, and starts them in the order of the deaths.
 type Runner struct {
 	fn     Func
 	logger *slog.Logger
-	// running has a value for each call that runs.
-	running chan struct{}
+	// returned has a value when a call has returned.
+	returned chan struct{}
 
-	mu    sync.Mutex
-	calls int
-	// quiet has a value when the last call may have returned.
-	quiet chan struct{}
+	mu               sync.Mutex
+	waiting          []call
+	running, skipped int
+}
+
+type call struct {
+	ctx   context.Context
+	row   *store.ClaimRow
+	cause error
 }
 
 // New returns a runner for fn, which may be nil.
 func New(fn Func, logger *slog.Logger) *Runner {
-	return &Runner{fn: fn, logger: logger, running: make(chan struct{}, atOnce), quiet: make(chan struct{}, 1)}
+	return &Runner{fn: fn, logger: logger, returned: make(chan struct{}, 1)}
 }
 
 // Call arranges a call for a job that has died, and returns at once.
@@ -46,47 +52,82 @@ func (r *Runner) Call(ctx context.Context, row *store.ClaimRow, cause error) {
 	if r.fn == nil {
 		return
 	}
-	if r.count(1) > atOnce+mostWaiting {
-		r.count(-1)
-		r.logger.ErrorContext(ctx, "on_dead_skipped", "job_id", row.ID, "hint", "jobs die faster than Config.OnDead returns")
-		return
-	}
-	go func() {
-		defer r.count(-1)
-		r.running <- struct{}{}
-		defer func() { <-r.running }()
-		// The job is over, so ledger calls are refused as outside one.
-		ctx, cancel := context.WithTimeout(effect.WithOwner(context.WithoutCancel(ctx), nil), timeout)
-		defer cancel()
-		defer func() {
-			if p := recover(); p != nil {
-				r.logger.ErrorContext(ctx, "on_dead_panicked", "job_id", row.ID, "error", job.Panicked(p).Error())
-			}
-		}()
-		r.fn(ctx, row, cause)
-	}()
-}
-
-func (r *Runner) count(delta int) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.calls += delta; delta < 0 && r.calls == 0 {
-		select {
-		case r.quiet <- struct{}{}:
-		default:
-		}
+	switch c := (call{ctx, row, cause}); {
+	case r.running < atOnce:
+		r.running++
+		go r.run(c)
+	case len(r.waiting) < mostWaiting:
+		r.waiting = append(r.waiting, c)
+	default:
+		r.skip(c, "jobs die faster than Config.OnDead returns")
 	}
-	return r.calls
 }
 
-// Wait returns when every call has, or has ignored the end of its context.
-func (r *Runner) Wait() {
-	giveUp := time.After(patience)
-	for r.count(0) > 0 {
+func (r *Runner) skip(c call, hint string) {
+	r.skipped++
+	r.logger.ErrorContext(c.ctx, "on_dead_skipped", "job_id", c.row.ID, "hint", hint)
+}
+
+func (r *Runner) run(c call) {
+	defer r.startNext()
+	// The job is over, so ledger calls are refused as outside one.
+	ctx, cancel := context.WithTimeout(effect.WithOwner(context.WithoutCancel(c.ctx), nil), timeout)
+	defer cancel()
+	defer func() {
+		if p := recover(); p != nil {
+			r.logger.ErrorContext(ctx, "on_dead_panicked", "job_id", c.row.ID, "error", job.Panicked(p).Error())
+		}
+	}()
+	r.fn(ctx, c.row, c.cause)
+}
+
+func (r *Runner) startNext() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.waiting) == 0 {
+		r.running--
+	} else {
+		go r.run(r.waiting[0])
+		r.waiting[0] = call{}
+		r.waiting = r.waiting[1:]
+	}
+	select {
+	case r.returned <- struct{}{}:
+	default:
+	}
+}
+
+func (r *Runner) busy() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.running > 0
+}
+
+// Wait returns when every call has. It skips those that have not begun if the running
+// ones ignore the end of their context, or once ctx has been over for grace, which is
+// at least the time of one call. Its error says how many the runner has skipped.
+func (r *Runner) Wait(ctx context.Context, grace time.Duration) error {
+	var graceOver <-chan time.Time
+	for stopped, gaveUp := ctx.Done(), false; !gaveUp && r.busy(); {
 		select {
-		case <-r.quiet:
-		case <-giveUp:
-			return
+		case <-r.returned:
+		case <-stopped:
+			stopped, graceOver = nil, time.After(max(grace, patience))
+		case <-graceOver:
+			gaveUp = true
+		case <-time.After(patience):
+			gaveUp = true
 		}
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range r.waiting {
+		r.skip(c, "the worker stopped before Config.OnDead had caught up")
+	}
+	if r.waiting = nil; r.skipped > 0 {
+		return fmt.Errorf("fencepost: OnDead was not called for %d dead job(s), which the log names in on_dead_skipped", r.skipped)
+	}
+	return nil
 }

@@ -212,7 +212,8 @@ func (q *Queries) AdminPausedOrders(ctx context.Context) ([]AdminPausedOrdersRow
 
 const adminRole = `-- name: AdminRole :one
 SELECT quote_ident(current_user)::text AS role,
-    has_function_privilege('pg_catalog.pg_terminate_backend(integer, bigint)', 'EXECUTE')::boolean AS may_terminate
+    (has_function_privilege('pg_catalog.pg_terminate_backend(integer, bigint)', 'EXECUTE')
+        OR has_function_privilege(session_user, 'pg_catalog.pg_terminate_backend(integer, bigint)', 'EXECUTE'))::boolean AS may_terminate
 `
 
 type AdminRoleRow struct {
@@ -220,6 +221,7 @@ type AdminRoleRow struct {
 	MayTerminate bool
 }
 
+// A worker tries to evict as its current role, and then as the role that logged in.
 func (q *Queries) AdminRole(ctx context.Context) (AdminRoleRow, error) {
 	row := q.db.QueryRow(ctx, adminRole)
 	var i AdminRoleRow
@@ -268,15 +270,18 @@ func (q *Queries) AdminTableHealth(ctx context.Context) ([]AdminTableHealthRow, 
 }
 
 const adminUnevictable = `-- name: AdminUnevictable :many
-SELECT DISTINCT quote_ident(r.rolname)::text AS role
-FROM pg_catalog.pg_stat_activity a JOIN pg_catalog.pg_roles r ON r.oid = a.usesysid
-WHERE a.datname = current_database() AND a.application_name LIKE 'fencepost:%'
-    AND NOT (SELECT me.rolsuper FROM pg_catalog.pg_roles me WHERE me.rolname = current_user)
-    AND (r.rolsuper OR NOT (pg_has_role(r.oid, 'USAGE') OR pg_has_role('pg_signal_backend', 'USAGE')))
+SELECT quote_ident(r.rolname)::text AS role FROM pg_catalog.pg_roles r
+WHERE (r.rolname = session_user OR r.oid IN (
+        SELECT a.usesysid FROM pg_catalog.pg_stat_activity a WHERE a.datname = current_database() AND a.application_name LIKE 'fencepost:%'))
+    AND NOT EXISTS (
+        SELECT FROM pg_catalog.pg_roles me
+        WHERE me.rolname IN (current_user, session_user)
+            AND has_function_privilege(me.oid, 'pg_catalog.pg_terminate_backend(integer, bigint)', 'EXECUTE')
+            AND (me.rolsuper OR NOT r.rolsuper AND (pg_has_role(me.oid, r.oid, 'USAGE') OR pg_has_role(me.oid, 'pg_signal_backend', 'USAGE'))))
 ORDER BY 1
 `
 
-// Roles that Fencepost is connected as, whose backends this role may not end.
+// Of this login and the roles that Fencepost is connected as, those whose backends a worker may not end.
 func (q *Queries) AdminUnevictable(ctx context.Context) ([]string, error) {
 	rows, err := q.db.Query(ctx, adminUnevictable)
 	if err != nil {

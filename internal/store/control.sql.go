@@ -15,6 +15,7 @@ SELECT set_config('enable_seqscan', 'off', true),
     set_config('enable_sort', 'off', true),
     set_config('jit', 'off', true),
     set_config('plan_cache_mode', 'force_generic_plan', true),
+    set_config('DateStyle', 'ISO', true),
     set_config('lock_timeout', '1s', true),
     set_config('statement_timeout', $1::bigint::text, true),
     set_config('idle_in_transaction_session_timeout', $1::bigint::text, true),
@@ -25,7 +26,8 @@ SELECT set_config('enable_seqscan', 'off', true),
 // Opens each of a worker's own transactions. Everything is local, for poolers.
 // The planner is held to index scans because plans are cached: one made for an
 // empty table would otherwise scan a full one. The tag lets a reaper evict a
-// worker that froze, with rows locked, before it had read the reply.
+// worker that froze, with rows locked, before it had read the reply. In its exec
+// and simple modes, pgx reads times as text, and only in the ISO style.
 func (q *Queries) BeginControl(ctx context.Context, timeoutMs int64) error {
 	_, err := q.db.Exec(ctx, beginControl, timeoutMs)
 	return err

@@ -12,6 +12,16 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 )
 
+const actAsLogin = `-- name: ActAsLogin :exec
+SELECT set_config('role', 'none', true)
+`
+
+// Until the transaction ends, undoes SET ROLE and ALTER ROLE ... SET role.
+func (q *Queries) ActAsLogin(ctx context.Context) error {
+	_, err := q.db.Exec(ctx, actAsLogin)
+	return err
+}
+
 const dueMaintenance = `-- name: DueMaintenance :one
 SELECT EXISTS (
         SELECT FROM fencepost.jobs j WHERE j.state = 'running' AND j.lease_expires_at <= statement_timestamp()
