@@ -1,21 +1,23 @@
--- name: OpenEffect :execrows
+-- name: OpenEffect :many
 -- Begins a ledger transaction and, if the lease is live, takes the key. A rival
 -- for the same key waits here. No row means that it was taken, or the lease lost.
+-- It returns the new row's address for StoreResult, and notes the role for ResumeRole.
 INSERT INTO fencepost.side_effects (job_id, fencing_token, lease_token, attempt, scope, key, method, state,
-    fingerprint, idempotency_key, tries, first_try_at)
+    fingerprint, content_hash, idempotency_key, tries, first_try_at)
 SELECT sqlc.arg(job_id)::bigint, sqlc.arg(fencing_token)::bigint, sqlc.arg(lease_token)::bigint, sqlc.arg(attempt)::integer,
     sqlc.arg(scope)::text, sqlc.arg(key)::text, sqlc.arg(method)::text,
     CASE sqlc.arg(method)::text WHEN 'once' THEN 'done' ELSE 'calling' END,
-    nullif(sqlc.arg(fingerprint)::text, ''), nullif(sqlc.arg(idempotency_key)::text, ''),
+    nullif(sqlc.arg(fingerprint)::text, ''), nullif(sqlc.arg(content_hash)::text, ''), nullif(sqlc.arg(idempotency_key)::text, ''),
     CASE sqlc.arg(method)::text WHEN 'external' THEN 1 END,
     CASE sqlc.arg(method)::text WHEN 'external' THEN statement_timestamp() END
 WHERE fencepost.enter_ledger(sqlc.arg(job_id)::bigint, sqlc.arg(fencing_token)::bigint, sqlc.arg(lease_token)::bigint,
     sqlc.arg(idle_ms)::integer) > interval '0'
-ON CONFLICT (scope, key) DO NOTHING;
+ON CONFLICT (scope, key) DO NOTHING
+RETURNING ctid::text AS address, set_config('fencepost.own_role', current_setting('role'), true)::text AS own_role;
 
 -- name: GetEffect :one
 SELECT e.job_id, e.fencing_token, coalesce(e.lease_token, 0)::bigint AS lease_token, e.method, e.state,
-    e.result, coalesce(e.fingerprint, '')::text AS fingerprint,
+    e.result, coalesce(e.fingerprint, '')::text AS fingerprint, coalesce(e.content_hash, '')::text AS content_hash,
     coalesce(e.idempotency_key, '')::text AS idempotency_key, coalesce(e.tries, 0)::integer AS tries,
     coalesce(e.last_error, '')::text AS last_error,
     coalesce(date_part('epoch', clock_timestamp() - e.first_try_at) * 1000000, 0)::bigint AS age_us,
@@ -24,11 +26,31 @@ SELECT e.job_id, e.fencing_token, coalesce(e.lease_token, 0)::bigint AS lease_to
 FROM fencepost.side_effects e WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text;
 
 -- name: StoreResult :exec
-UPDATE fencepost.side_effects e SET result = sqlc.arg(result)::text::json
-WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text;
+SELECT fencepost.store_result(sqlc.arg(address)::text::tid, sqlc.arg(result)::text::json);
+
+-- name: ResumeRole :exec
+-- Returns to the role that opened the transaction, if the handler has set another.
+-- The change is not local, so that a plain SET ROLE does not stay on the connection.
+SELECT set_config('fencepost.handler_role', current_setting('role'), true),
+    set_config('role', current_setting('fencepost.own_role'), false)
+WHERE current_setting('fencepost.own_role', true) NOT IN ('', current_setting('role'));
 
 -- name: SealLedger :exec
-SELECT fencepost.seal_ledger();
+-- After ResumeRole, it gives the handler's role back for the handler's deferred triggers.
+SELECT fencepost.seal_ledger(), CASE WHEN current_setting('fencepost.handler_role', true) <> ''
+    THEN set_config('role', current_setting('fencepost.handler_role'), true) END;
+
+-- name: KeepEffect :one
+-- Keeps the row from the pruner until the job has completed, and reports whether it
+-- is still there. The lock holds off only a DELETE, so replays do not wait for each other.
+WITH found AS MATERIALIZED (
+    SELECT e.scope, e.key FROM fencepost.side_effects e
+    WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text FOR KEY SHARE
+), noted AS (
+    INSERT INTO fencepost.effect_users (job_id, scope, key)
+    SELECT sqlc.arg(job_id)::bigint, found.scope, found.key FROM found ON CONFLICT DO NOTHING
+)
+SELECT EXISTS (SELECT FROM found) AS kept;
 
 -- name: LockEffect :exec
 SELECT FROM fencepost.side_effects e WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text FOR UPDATE;

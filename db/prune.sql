@@ -25,6 +25,8 @@ WITH batch AS MATERIALIZED (
     RETURNING d.id
 ), forgotten AS (
     DELETE FROM fencepost.side_effects f WHERE f.scope = ANY (ARRAY(SELECT 'fencepost.job:' || deleted.id FROM deleted))
+), unused AS (
+    DELETE FROM fencepost.effect_users u WHERE u.job_id = ANY (ARRAY(SELECT deleted.id FROM deleted))
 ), last AS (
     SELECT b.finished_at, b.id FROM batch b ORDER BY b.finished_at DESC, b.id DESC LIMIT 1
 )
@@ -33,7 +35,8 @@ SELECT (SELECT count(*) FROM batch)::integer AS seen, (SELECT count(*) FROM dele
     coalesce((SELECT last.id FROM last), sqlc.arg(after_id)::bigint)::bigint AS after_id;
 
 -- name: PruneScoped :one
--- A row stays while the job that wrote it could still run again.
+-- A row stays while the job that wrote it could still run again. The trigger
+-- keep_used_effect, which knows this query by its name, does the same for other jobs.
 WITH batch AS MATERIALIZED (
     SELECT e.scope, e.key, e.created_at FROM fencepost.side_effects e
     WHERE NOT starts_with(e.scope, 'fencepost.job:') AND e.created_at > sqlc.arg(after_time)::timestamptz

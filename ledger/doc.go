@@ -9,7 +9,8 @@
 // A key belongs to its job unless [Scope] names a business entity, which makes
 // it hold across all jobs. Keys and scopes are 1 to 512 bytes of UTF-8 without
 // NUL, compared exactly. All calls need the context that a worker passed to a
-// handler, and none may be made inside another.
+// handler, and none may be made inside another. A key that succeeds twice in one
+// attempt runs its function once, and logs the warning ledger_key_reused.
 package ledger
 
 import (

@@ -35,6 +35,7 @@ type Call struct {
 //
 // While another job is making the same call, External returns an error that,
 // returned from the handler, requeues this job without spending an attempt.
+// While another goroutine of this attempt is making it, External waits.
 func External[T any](ctx context.Context, key string, fn func(ctx context.Context, call Call) (T, error), opts ...ExternalOption) (T, error) {
 	return effect.External(ctx, request(key, fn != nil, opts), func(ctx context.Context, call effect.Call) (T, error) {
 		return fn(ctx, Call(call))
@@ -44,7 +45,8 @@ func External[T any](ctx context.Context, key string, fn func(ctx context.Contex
 // NotApplied marks an error from External's function as proof that this try had
 // no effect, such as an SMTP refusal before the final dot. A refused connection is
 // proof only if the client never resends by itself. The mark says nothing about
-// earlier tries. NotApplied(nil) is nil.
+// earlier tries. In a joined error it counts only if every branch has it.
+// NotApplied(nil) is nil.
 func NotApplied(err error) error {
 	if err == nil {
 		return nil

@@ -176,9 +176,6 @@ func TestACallInProgressCostsAnotherJobNoAttempt(t *testing.T) {
 	a, b := e.start(), e.start()
 	var p provider
 	_, err := ledger.External(a.ctx, "k", func(context.Context, ledger.Call) (string, error) {
-		if p.send(a, "k", nil, shared) == nil {
-			t.Error("a second call by the same attempt did not wait")
-		}
 		harness.WantEqual(t, "reason", b.finish(p.send(b, "k", nil, shared, ledger.AtMostOnce())).Reason, "snoozed")
 		return "sent", nil
 	}, shared)

@@ -1,8 +1,6 @@
 package ledger
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"strings"
@@ -63,14 +61,17 @@ func Scope(name string) Option {
 // Fingerprint stores a hash of the effect's input, encoded as JSON. Using the
 // key again with another input is then [ErrMismatch] instead of a replay. Nothing
 // is compared unless both uses have a fingerprint.
+//
+// The order of fields and of object keys does not count. Unexported fields do,
+// unless they are tagged `json:"-"`, their struct encodes itself, or their type
+// holds a lock, a function or a channel.
 func Fingerprint[T any](of T) Option {
-	data, err := input.Encode(of)
-	sum := sha256.Sum256(data)
+	fingerprint, err := effect.NewFingerprint(of)
 	return option{func(r *effect.Request) error {
 		if err != nil {
 			return fmt.Errorf("fingerprint: %w", err)
 		}
-		r.Fingerprint = hex.EncodeToString(sum[:])
+		r.Fingerprint = fingerprint
 		return nil
 	}}
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"time"
 
@@ -34,8 +35,8 @@ type Request struct {
 	Key string
 	// Scope is empty for the owner's own.
 	Scope string
-	// Fingerprint is empty if there is none.
-	Fingerprint  string
+	// Fingerprint is zero if there is none.
+	Fingerprint  Fingerprint
 	Isolation    pgx.TxIsoLevel
 	AtMostOnce   bool
 	ResendWithin time.Duration
@@ -83,8 +84,8 @@ func trace[T any](ctx context.Context, e *effect, before, after Point, body func
 	defer func() { end(outcome) }()
 
 	v, err := body(traced)
-	if err == nil {
-		e.owner.Calls().addDone(ID(e.id()))
+	if err == nil && e.owner.Calls().addDone(ID(e.id())) == 2 && e.replayed {
+		e.warnOfReuse(ctx)
 	}
 	switch {
 	case errors.Is(err, job.ErrLeaseLost):
@@ -99,6 +100,13 @@ func trace[T any](ctx context.Context, e *effect, before, after Point, body func
 	}
 	e.reach(ctx, after)
 	return v, err
+}
+
+// warnOfReuse reports what is most often a loop whose every pass has the same key.
+func (e *effect) warnOfReuse(ctx context.Context) {
+	const hint = "this attempt had already used the key, so the function was not run; give each effect a key of its own"
+	e.owner.Calls().AddWarning(fmt.Sprintf("ledger key %.80q: %s", e.Key, hint))
+	e.owner.Log(ctx, slog.LevelWarn, "ledger_key_reused", slog.String("scope", e.id().Scope), slog.String("key", e.Key), slog.String("hint", hint))
 }
 
 func (e *effect) reach(ctx context.Context, point Point) {
@@ -129,7 +137,7 @@ func (e *effect) matches(row store.GetEffectRow) error {
 	case row.Method != e.method:
 		return retry.Permanent(e.wrap(fmt.Errorf("%w: job %d used it with %q, and this call is %q",
 			ErrMismatch, row.JobID, row.Method, e.method)))
-	case row.Fingerprint != "" && e.Fingerprint != "" && row.Fingerprint != e.Fingerprint:
+	case e.Fingerprint.differsFrom(Fingerprint{JSON: row.Fingerprint, Content: row.ContentHash}):
 		return retry.Permanent(e.wrap(fmt.Errorf("%w: job %d used it with another fingerprint", ErrMismatch, row.JobID)))
 	}
 	return nil

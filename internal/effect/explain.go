@@ -31,7 +31,8 @@ func (e *effect) readCommitted(ctx context.Context) (store.GetEffectRow, error) 
 
 // pauses spaces the tries at a statement, until ctx ends.
 func pauses(ctx context.Context) backoff.BackOff {
-	pause := backoff.NewExponentialBackOff(backoff.WithInitialInterval(10*time.Millisecond), backoff.WithMaxInterval(time.Second))
+	pause := backoff.NewExponentialBackOff(backoff.WithInitialInterval(10*time.Millisecond), backoff.WithMaxInterval(time.Second),
+		backoff.WithMaxElapsedTime(0))
 	return backoff.WithContext(pause, ctx)
 }
 

@@ -30,10 +30,11 @@ func External[T any](ctx context.Context, req Request, fn func(context.Context, 
 	}
 	e.Isolation = pgx.ReadCommitted
 	// The row cannot tell a call that this claim is making from one that it made.
-	if _, busy := e.owner.Calls().inProgress.LoadOrStore(e.id(), true); busy {
-		return zero, e.inProgress(e.writer.JobID)
+	endTurn, err := e.owner.Calls().takeTurn(ctx, ID(e.id()))
+	if err != nil {
+		return zero, e.explain(ctx, e.wrap(fmt.Errorf("wait for this attempt's other call: %w", err)), false)
 	}
-	defer e.owner.Calls().inProgress.Delete(e.id())
+	defer endTurn()
 
 	return trace(ctx, e, ExternalBefore, ExternalAfter, func(ctx context.Context) (T, error) {
 		t, stored, err := e.recordIntent(ctx, decodeProblem[T])
@@ -87,7 +88,7 @@ func (e *effect) recordIntent(ctx context.Context, decodeProblem func([]byte) st
 		return t, nil, e.park(ctx, lt, why, e.resultLost(why))
 	case row.State == stateDone:
 		e.replayed = true
-		return t, row.Result, nil
+		return t, row.Result, e.keepReplayed(ctx, lt, row)
 	case row.State == stateCalling && row.WriterLive && row.JobID != w.JobID:
 		return t, nil, e.inProgress(row.JobID)
 	case t.call.InDoubt && e.AtMostOnce:
@@ -96,11 +97,12 @@ func (e *effect) recordIntent(ctx context.Context, decodeProblem func([]byte) st
 		return t, nil, e.park(ctx, lt, "", e.inDoubt(fmt.Sprintf("its first try was %s ago, beyond ResendWithin(%s)",
 			t.call.SinceFirstTry.Round(time.Millisecond), e.ResendWithin)))
 	}
-	return t, nil, t.commitIntent(ctx, lt, func(q *store.Queries) error {
+	// The row is about to name this job, and the one that tried before still needs it.
+	return t, nil, t.commitIntent(ctx, lt, append(e.keepFor(ctx, row, row.JobID), func(q *store.Queries) error {
 		return q.CallAgain(ctx, store.CallAgainParams{
 			JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, Attempt: w.Attempt, Scope: id.Scope, Key: id.Key,
 		})
-	})
+	})...)
 }
 
 func (t try) commitIntent(ctx context.Context, lt *ledgerTx, last ...store.Step) error {

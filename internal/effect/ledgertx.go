@@ -11,8 +11,8 @@ import (
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
-// commitTimeout bounds COMMIT, which does not heed the handler's context:
-// cancelling it would only turn a known outcome into an unknown one.
+// commitTimeout bounds the ledger's own COMMIT, which does not heed the handler's
+// context: cancelling it would only turn a known outcome into an unknown one.
 const commitTimeout = 15 * time.Second
 
 // ledgerTx is a ledger transaction, whose commit the database fences.
@@ -23,6 +23,8 @@ type ledgerTx struct {
 	ownName string
 	// fresh is true if the transaction inserted the effect's row.
 	fresh bool
+	// address is the ctid of that row.
+	address string
 	// broken is true if the connection was lost; it is known after close.
 	broken bool
 }
@@ -58,13 +60,13 @@ func (e *effect) open(ctx context.Context, idempotencyKey string) (*ledgerTx, st
 
 func (e *effect) takeKey(ctx context.Context, lt *ledgerTx, idempotencyKey string) (row store.GetEffectRow, err error) {
 	w, id := e.writer, e.id()
-	var inserted int64
+	var inserted []store.OpenEffectRow
 	var p store.Pipeline
 	p.Begin(e.Isolation)
 	p.Add(func(q *store.Queries) (err error) {
 		inserted, err = q.OpenEffect(ctx, store.OpenEffectParams{
 			JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, Attempt: w.Attempt,
-			Scope: id.Scope, Key: id.Key, Method: e.method, Fingerprint: e.Fingerprint,
+			Scope: id.Scope, Key: id.Key, Method: e.method, Fingerprint: e.Fingerprint.JSON, ContentHash: e.Fingerprint.Content,
 			IdempotencyKey: idempotencyKey, IdleMs: e.idleMillis(),
 		})
 		return err
@@ -72,7 +74,8 @@ func (e *effect) takeKey(ctx context.Context, lt *ledgerTx, idempotencyKey strin
 	if lt.tx, err = p.Send(ctx, lt.conn.Conn()); err != nil {
 		return row, err
 	}
-	if lt.fresh = inserted == 1; lt.fresh {
+	if lt.fresh = len(inserted) == 1; lt.fresh {
+		lt.address = inserted[0].Address
 		return row, nil
 	}
 
@@ -96,9 +99,14 @@ func (e *effect) takeKey(ctx context.Context, lt *ledgerTx, idempotencyKey strin
 
 // commit runs the last steps, the seal and COMMIT in one round trip, and closes lt.
 func (lt *ledgerTx) commit(ctx context.Context, last ...store.Step) error {
-	defer lt.close(ctx)
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
 	defer cancel()
+	return lt.sendCommit(ctx, last...)
+}
+
+// sendCommit is commit, for as long as ctx lasts.
+func (lt *ledgerTx) sendCommit(ctx context.Context, last ...store.Step) error {
+	defer lt.close(ctx)
 	var p store.Pipeline
 	p.Add(last...)
 	p.Add(func(q *store.Queries) error { return q.SealLedger(ctx) })

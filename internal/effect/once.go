@@ -65,8 +65,18 @@ func (e *effect) once(ctx context.Context, fn txFunc) ([]byte, error) {
 	}
 	defer lt.close(ctx)
 	if !lt.fresh {
+		if err = e.matches(row); err == nil {
+			err = e.keepReplayed(ctx, lt, row)
+		}
+		if errors.Is(err, errPruned) {
+			return e.once(ctx, fn)
+		}
 		e.replayed = true
-		return row.Result, e.matches(row)
+		return row.Result, err
+	}
+	if err := lt.prepareUserCommit(ctx); err != nil {
+		lt.close(ctx)
+		return nil, e.explain(ctx, e.wrap(err), lt.broken)
 	}
 
 	result, err := e.runUserFunc(ctx, lt, fn)
@@ -76,14 +86,7 @@ func (e *effect) once(ctx context.Context, fn txFunc) ([]byte, error) {
 	}
 	e.reach(ctx, OnceBeforeCommit)
 
-	var last []store.Step
-	if result != "" {
-		id := e.id()
-		last = append(last, func(q *store.Queries) error {
-			return q.StoreResult(ctx, store.StoreResultParams{Scope: id.Scope, Key: id.Key, Result: result})
-		})
-	}
-	err = lt.commit(ctx, last...)
+	err = lt.commitUserWork(ctx, e.owner.Until(), result)
 	switch {
 	case err == nil:
 		return []byte(result), nil

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"log/slog"
 	"time"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/cenkalti/backoff/v4"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/store"
 	"github.com/fencepost-go/fencepost/retry"
 )
@@ -24,6 +27,31 @@ type ending struct {
 	state, result, message string
 	// park is true if the job cannot go on without an operator's answer.
 	park bool
+}
+
+// The server's encoding cannot hold a text that it was sent.
+const (
+	codeUntranslatable = "22P05"
+	codeNotInEncoding  = "22021"
+)
+
+// inASCII returns the ending in a form that every encoding holds. The result decodes as before.
+func (e ending) inASCII() ending {
+	e.result, e.message = escapeNonASCII(e.result), escapeNonASCII(e.message)
+	return e
+}
+
+// escapeNonASCII writes every character outside ASCII as a JSON escape.
+func escapeNonASCII(s string) string {
+	var b []byte
+	for _, unit := range utf16.Encode([]rune(s)) {
+		if unit < utf8.RuneSelf {
+			b = append(b, byte(unit))
+		} else {
+			b = fmt.Appendf(b, `\u%04x`, unit)
+		}
+	}
+	return string(b)
 }
 
 // perform makes the call, and moves its row out of calling however fn ends.
@@ -53,7 +81,8 @@ func perform[T any](ctx context.Context, t try, fn func(context.Context, Call) (
 	}
 	panicked = false
 
-	_, notApplied := errors.AsType[NotAppliedError](callErr)
+	// A refusal joined with a timeout proves nothing about what timed out.
+	notApplied := job.Only[NotAppliedError](callErr)
 	end.message = ""
 	if failure := errors.Join(callErr, keepErr); failure != nil {
 		end.message = input.ErrorMessage(failure)
@@ -87,6 +116,9 @@ func (t try) record(ctx context.Context, end ending) error {
 	defer cancel()
 	err := backoff.Retry(func() error {
 		err := t.write(limit, end)
+		if code := store.Code(err); code == codeUntranslatable || code == codeNotInEncoding {
+			end = end.inASCII()
+		}
 		if errors.Is(err, errSuperseded) || store.Code(err) == store.CodeFenced || err != nil && t.owner.Lost() {
 			return backoff.Permanent(err)
 		}

@@ -88,7 +88,7 @@ func (q *Queries) EndCall(ctx context.Context, arg EndCallParams) (int64, error)
 
 const getEffect = `-- name: GetEffect :one
 SELECT e.job_id, e.fencing_token, coalesce(e.lease_token, 0)::bigint AS lease_token, e.method, e.state,
-    e.result, coalesce(e.fingerprint, '')::text AS fingerprint,
+    e.result, coalesce(e.fingerprint, '')::text AS fingerprint, coalesce(e.content_hash, '')::text AS content_hash,
     coalesce(e.idempotency_key, '')::text AS idempotency_key, coalesce(e.tries, 0)::integer AS tries,
     coalesce(e.last_error, '')::text AS last_error,
     coalesce(date_part('epoch', clock_timestamp() - e.first_try_at) * 1000000, 0)::bigint AS age_us,
@@ -110,6 +110,7 @@ type GetEffectRow struct {
 	State          string
 	Result         []byte
 	Fingerprint    string
+	ContentHash    string
 	IdempotencyKey string
 	Tries          int32
 	LastError      string
@@ -128,6 +129,7 @@ func (q *Queries) GetEffect(ctx context.Context, arg GetEffectParams) (GetEffect
 		&i.State,
 		&i.Result,
 		&i.Fingerprint,
+		&i.ContentHash,
 		&i.IdempotencyKey,
 		&i.Tries,
 		&i.LastError,
@@ -135,6 +137,32 @@ func (q *Queries) GetEffect(ctx context.Context, arg GetEffectParams) (GetEffect
 		&i.WriterLive,
 	)
 	return i, err
+}
+
+const keepEffect = `-- name: KeepEffect :one
+WITH found AS MATERIALIZED (
+    SELECT e.scope, e.key FROM fencepost.side_effects e
+    WHERE e.scope = $1::text AND e.key = $2::text FOR KEY SHARE
+), noted AS (
+    INSERT INTO fencepost.effect_users (job_id, scope, key)
+    SELECT $3::bigint, found.scope, found.key FROM found ON CONFLICT DO NOTHING
+)
+SELECT EXISTS (SELECT FROM found) AS kept
+`
+
+type KeepEffectParams struct {
+	Scope string
+	Key   string
+	JobID int64
+}
+
+// Keeps the row from the pruner until the job has completed, and reports whether it
+// is still there. The lock holds off only a DELETE, so replays do not wait for each other.
+func (q *Queries) KeepEffect(ctx context.Context, arg KeepEffectParams) (bool, error) {
+	row := q.db.QueryRow(ctx, keepEffect, arg.Scope, arg.Key, arg.JobID)
+	var kept bool
+	err := row.Scan(&kept)
+	return kept, err
 }
 
 const lockEffect = `-- name: LockEffect :exec
@@ -151,18 +179,19 @@ func (q *Queries) LockEffect(ctx context.Context, arg LockEffectParams) error {
 	return err
 }
 
-const openEffect = `-- name: OpenEffect :execrows
+const openEffect = `-- name: OpenEffect :many
 INSERT INTO fencepost.side_effects (job_id, fencing_token, lease_token, attempt, scope, key, method, state,
-    fingerprint, idempotency_key, tries, first_try_at)
+    fingerprint, content_hash, idempotency_key, tries, first_try_at)
 SELECT $1::bigint, $2::bigint, $3::bigint, $4::integer,
     $5::text, $6::text, $7::text,
     CASE $7::text WHEN 'once' THEN 'done' ELSE 'calling' END,
-    nullif($8::text, ''), nullif($9::text, ''),
+    nullif($8::text, ''), nullif($9::text, ''), nullif($10::text, ''),
     CASE $7::text WHEN 'external' THEN 1 END,
     CASE $7::text WHEN 'external' THEN statement_timestamp() END
 WHERE fencepost.enter_ledger($1::bigint, $2::bigint, $3::bigint,
-    $10::integer) > interval '0'
+    $11::integer) > interval '0'
 ON CONFLICT (scope, key) DO NOTHING
+RETURNING ctid::text AS address, set_config('fencepost.own_role', current_setting('role'), true)::text AS own_role
 `
 
 type OpenEffectParams struct {
@@ -174,14 +203,21 @@ type OpenEffectParams struct {
 	Key            string
 	Method         string
 	Fingerprint    string
+	ContentHash    string
 	IdempotencyKey string
 	IdleMs         int32
 }
 
+type OpenEffectRow struct {
+	Address string
+	OwnRole string
+}
+
 // Begins a ledger transaction and, if the lease is live, takes the key. A rival
 // for the same key waits here. No row means that it was taken, or the lease lost.
-func (q *Queries) OpenEffect(ctx context.Context, arg OpenEffectParams) (int64, error) {
-	result, err := q.db.Exec(ctx, openEffect,
+// It returns the new row's address for StoreResult, and notes the role for ResumeRole.
+func (q *Queries) OpenEffect(ctx context.Context, arg OpenEffectParams) ([]OpenEffectRow, error) {
+	rows, err := q.db.Query(ctx, openEffect,
 		arg.JobID,
 		arg.FencingToken,
 		arg.LeaseToken,
@@ -190,13 +226,26 @@ func (q *Queries) OpenEffect(ctx context.Context, arg OpenEffectParams) (int64, 
 		arg.Key,
 		arg.Method,
 		arg.Fingerprint,
+		arg.ContentHash,
 		arg.IdempotencyKey,
 		arg.IdleMs,
 	)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	return result.RowsAffected(), nil
+	defer rows.Close()
+	var items []OpenEffectRow
+	for rows.Next() {
+		var i OpenEffectRow
+		if err := rows.Scan(&i.Address, &i.OwnRole); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
 }
 
 const parkOnCall = `-- name: ParkOnCall :exec
@@ -236,27 +285,40 @@ func (q *Queries) ParkOnCall(ctx context.Context, arg ParkOnCallParams) error {
 	return err
 }
 
-const sealLedger = `-- name: SealLedger :exec
-SELECT fencepost.seal_ledger()
+const resumeRole = `-- name: ResumeRole :exec
+SELECT set_config('fencepost.handler_role', current_setting('role'), true),
+    set_config('role', current_setting('fencepost.own_role'), false)
+WHERE current_setting('fencepost.own_role', true) NOT IN ('', current_setting('role'))
 `
 
+// Returns to the role that opened the transaction, if the handler has set another.
+// The change is not local, so that a plain SET ROLE does not stay on the connection.
+func (q *Queries) ResumeRole(ctx context.Context) error {
+	_, err := q.db.Exec(ctx, resumeRole)
+	return err
+}
+
+const sealLedger = `-- name: SealLedger :exec
+SELECT fencepost.seal_ledger(), CASE WHEN current_setting('fencepost.handler_role', true) <> ''
+    THEN set_config('role', current_setting('fencepost.handler_role'), true) END
+`
+
+// After ResumeRole, it gives the handler's role back for the handler's deferred triggers.
 func (q *Queries) SealLedger(ctx context.Context) error {
 	_, err := q.db.Exec(ctx, sealLedger)
 	return err
 }
 
 const storeResult = `-- name: StoreResult :exec
-UPDATE fencepost.side_effects e SET result = $1::text::json
-WHERE e.scope = $2::text AND e.key = $3::text
+SELECT fencepost.store_result($1::text::tid, $2::text::json)
 `
 
 type StoreResultParams struct {
-	Result string
-	Scope  string
-	Key    string
+	Address string
+	Result  string
 }
 
 func (q *Queries) StoreResult(ctx context.Context, arg StoreResultParams) error {
-	_, err := q.db.Exec(ctx, storeResult, arg.Result, arg.Scope, arg.Key)
+	_, err := q.db.Exec(ctx, storeResult, arg.Address, arg.Result)
 	return err
 }

@@ -84,10 +84,10 @@ var byBothTokens = map[string]statement{
 		return row.Owned, err
 	},
 	"OpenEffect": func(ctx context.Context, tx pgx.Tx, as tokens) (bool, error) {
-		n, err := store.New(tx).OpenEffect(ctx, store.OpenEffectParams{
+		opened, err := store.New(tx).OpenEffect(ctx, store.OpenEffectParams{
 			JobID: 1, FencingToken: as.fencing, LeaseToken: as.lease, Scope: "s", Key: "new", Method: "once",
 		})
-		return n == 1, err
+		return len(opened) == 1, err
 	},
 	"ParkOnCall": func(ctx context.Context, tx pgx.Tx, as tokens) (parked bool, err error) {
 		err = store.New(tx).ParkOnCall(ctx, store.ParkOnCallParams{JobID: 1, FencingToken: as.fencing, LeaseToken: as.lease, Scope: "s", Key: "k"})

@@ -200,7 +200,7 @@ func TestTheGateStaysCheapAndLeavesThePlannerAlone(t *testing.T) {
 			opened, err := store.New(tx).OpenEffect(ctx, store.OpenEffectParams{
 				JobID: s.after.ID, FencingToken: 1, LeaseToken: 7, Scope: "s", Key: fmt.Sprint(key), Method: "once",
 			})
-			if err := errors.Join(counted(int(opened), 1, err), store.New(tx).SealLedger(ctx)); err != nil {
+			if err := errors.Join(counted(len(opened), 1, err), store.New(tx).SealLedger(ctx)); err != nil {
 				return err
 			}
 			testdb.Exec(t, tx, `SET CONSTRAINTS ALL IMMEDIATE`)

@@ -35,6 +35,8 @@ WITH batch AS MATERIALIZED (
     RETURNING d.id
 ), forgotten AS (
     DELETE FROM fencepost.side_effects f WHERE f.scope = ANY (ARRAY(SELECT 'fencepost.job:' || deleted.id FROM deleted))
+), unused AS (
+    DELETE FROM fencepost.effect_users u WHERE u.job_id = ANY (ARRAY(SELECT deleted.id FROM deleted))
 ), last AS (
     SELECT b.finished_at, b.id FROM batch b ORDER BY b.finished_at DESC, b.id DESC LIMIT 1
 )
@@ -112,7 +114,8 @@ type PruneScopedRow struct {
 	AfterID   int64
 }
 
-// A row stays while the job that wrote it could still run again.
+// A row stays while the job that wrote it could still run again. The trigger
+// keep_used_effect, which knows this query by its name, does the same for other jobs.
 func (q *Queries) PruneScoped(ctx context.Context, arg PruneScopedParams) (PruneScopedRow, error) {
 	row := q.db.QueryRow(ctx, pruneScoped, arg.AfterTime, arg.AgeUs, arg.Batch)
 	var i PruneScopedRow

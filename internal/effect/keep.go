@@ -1,0 +1,40 @@
+package effect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+var errPruned = errors.New("the row was pruned while it was being read")
+
+// keepFor returns the steps that keep the row from the pruner until a job has
+// completed. A row in the owner's own scope needs none, nor does one that only
+// the owner has written.
+func (e *effect) keepFor(ctx context.Context, row store.GetEffectRow, jobID int64) []store.Step {
+	if e.Scope == "" || row.JobID == e.writer.JobID {
+		return nil
+	}
+	return []store.Step{func(q *store.Queries) error {
+		kept, err := q.KeepEffect(ctx, store.KeepEffectParams{Scope: e.Scope, Key: e.Key, JobID: jobID})
+		if err == nil && !kept {
+			return errPruned
+		}
+		return err
+	}}
+}
+
+// keepReplayed must succeed before a replay is reported. If the row were pruned
+// later, a retry would repeat the effect, and the completion would think it lost.
+func (e *effect) keepReplayed(ctx context.Context, lt *ledgerTx, row store.GetEffectRow) error {
+	steps := e.keepFor(ctx, row, e.writer.JobID)
+	if len(steps) == 0 {
+		return nil
+	}
+	if err := lt.commit(ctx, steps...); err != nil {
+		return e.explain(ctx, e.wrap(fmt.Errorf("record the replay: %w", err)), lt.broken)
+	}
+	return nil
+}
