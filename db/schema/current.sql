@@ -206,6 +206,9 @@ CREATE TABLE fencepost.side_effects (
     parked_jobs     bigint[],
     -- The operators' answers, oldest first.
     resolutions     jsonb,
+    -- A hash of the effect's input that ignores the order of fields and includes
+    -- unexported ones. Workers of the first release compare only fingerprint.
+    content_hash text,
 
     -- The token says who may write. Only this says whether it was done.
     PRIMARY KEY (scope, key),
@@ -269,8 +272,9 @@ $$;
 
 -- Runs inside COMMIT. The lock holds off a takeover until the commit is done,
 -- and lets renewals through. No clock is read: only a takeover ends ownership.
+-- It has its owner's rights, since the handler may have set a role without any here.
 CREATE FUNCTION fencepost.gate() RETURNS trigger
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     -- An operator's answer carries no lease.
     IF NEW.lease_token IS NULL THEN
@@ -879,6 +883,53 @@ CREATE TABLE fencepost.schedules (
     started_at timestamptz
 );
 CREATE INDEX schedules_next ON fencepost.schedules (next_at);
+
+-- An ordinary trigger does not fire under session_replication_role = replica.
+-- Logical replication still passes, because it arms no gate.
+ALTER TABLE fencepost.side_effects ENABLE ALWAYS TRIGGER gate;
+
+-- Stores the result in the row that this transaction inserted. It goes by the
+-- row's address: under SERIALIZABLE, a scan of the table or of an index would
+-- conflict with every other transaction that inserts nearby.
+CREATE FUNCTION fencepost.store_result(address tid, value json) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_tidscan = on AS $$
+BEGIN
+    UPDATE fencepost.side_effects e SET result = value WHERE e.ctid = address;
+END
+$$;
+
+-- The jobs that rely on a row with a named scope, apart from the one that the
+-- row names: those that replayed it, and those that made an earlier try.
+CREATE TABLE fencepost.effect_users (
+    job_id bigint NOT NULL,
+    scope  fencepost.key NOT NULL,
+    key    fencepost.key NOT NULL,
+    PRIMARY KEY (scope, key, job_id)
+);
+CREATE INDEX effect_users_job ON fencepost.effect_users (job_id);
+
+-- Keeps a row from being pruned while one of its users could still run. As a
+-- trigger it binds the first release's pruner too, whose role may have no rights
+-- on effect_users, and it sees a replay that committed after the DELETE began.
+CREATE FUNCTION fencepost.keep_used_effect() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    -- Any other DELETE is an operator's, who means it.
+    IF strpos(current_query(), '-- name: PruneScoped ') > 0 AND EXISTS (
+        SELECT FROM fencepost.effect_users u WHERE u.scope = OLD.scope AND u.key = OLD.key
+            AND (SELECT j.state <> 'completed' FROM fencepost.jobs j WHERE j.id = u.job_id))
+    THEN
+        RETURN NULL;
+    END IF;
+    DELETE FROM fencepost.effect_users u WHERE u.scope = OLD.scope AND u.key = OLD.key;
+    RETURN OLD;
+END
+$$;
+
+CREATE TRIGGER keep_used_effect BEFORE DELETE ON fencepost.side_effects
+    FOR EACH ROW WHEN (NOT starts_with(OLD.scope, 'fencepost.job:'))
+    EXECUTE FUNCTION fencepost.keep_used_effect();
+ALTER TABLE fencepost.side_effects ENABLE ALWAYS TRIGGER keep_used_effect;
 
 DO $$
 BEGIN

@@ -165,9 +165,6 @@ func (w *world) once(t *rapid.T) {
 
 // intend returns the verdict on an external call that must not be made, or nil.
 func (w *world) intend(a *attempt, id effects.ID, atMostOnce bool) *verdict {
-	if slices.Contains(a.calling, id) {
-		return &verdict{err: errSnooze}
-	}
 	switch v, e := w.settled(a, id, external), w.effects[id]; {
 	case v != nil || e == nil:
 		return v
@@ -186,6 +183,9 @@ func (w *world) intend(a *attempt, id effects.ID, atMostOnce bool) *verdict {
 func (w *world) external(t *rapid.T) {
 	a := w.someAttempt(t)
 	id, scope := someEffect(t, a, external, once)
+	if slices.Contains(a.calling, id) {
+		return // it would wait for the call that it is inside
+	}
 	opts, atMostOnce := []ledger.ExternalOption{scope}, oneIn(t, "at most once", 3)
 	if atMostOnce {
 		opts = append(opts, ledger.AtMostOnce())
