@@ -5,6 +5,7 @@ package effect
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -40,6 +41,8 @@ type Request struct {
 	Isolation    pgx.TxIsoLevel
 	AtMostOnce   bool
 	ResendWithin time.Duration
+	// DB, unless nil, runs the transaction in place of the owner's pool.
+	DB *sql.DB
 	// Invalid, unless nil, is what is wrong with the caller's arguments.
 	Invalid error
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/internal/store"
 )
@@ -15,12 +14,49 @@ import (
 // context: cancelling it would only turn a known outcome into an unknown one.
 const commitTimeout = 15 * time.Second
 
+// txPool is where a ledger transaction gets its connection: a pgx pool or a *sql.DB.
+type txPool interface {
+	borrow(ctx context.Context) (driverTx, error)
+	// size is how many connections the pool may hold that a restart has spoiled.
+	size() int
+	// waits is a count that grows when a caller waits in vain for a connection.
+	waits() int64
+}
+
+// driverTx is a transaction on a borrowed connection. It holds what differs
+// between pgx and database/sql, and decides nothing about effects.
+type driverTx interface {
+	store.DBTX
+	// begin runs BEGIN and first, and commit runs last and COMMIT, each in as few round trips as it can.
+	begin(ctx context.Context, level pgx.TxIsoLevel, first store.Step) error
+	commit(ctx context.Context, last ...store.Step) error
+	// release rolls back whatever was not committed and gives the connection back, or
+	// closes it if discard is true. It reports whether the connection is gone.
+	release(ctx context.Context, discard bool) (broken bool)
+
+	// beforeUser comes before the user's function, with the steps that may follow it.
+	beforeUser(ctx context.Context, later ...store.Step) error
+	// endedByUser reports whether the function, which returned err, is known to have
+	// ended the transaction. If it is not known, the seal will tell.
+	endedByUser(ctx context.Context, err error) bool
+	// parsesAhead reports whether commit parses all of its steps before it runs the first.
+	parsesAhead() bool
+}
+
+// pool returns the pool that the call's transaction runs on.
+func (e *effect) pool() txPool {
+	if e.DB != nil {
+		return sqlPool{e.DB, e.env}
+	}
+	return pgxPool{e.env}
+}
+
 // ledgerTx is a ledger transaction, whose commit the database fences.
 type ledgerTx struct {
-	conn *pgxpool.Conn
-	tx   pgx.Tx
-	// ownName is the connection's application_name outside the transaction.
-	ownName string
+	// tx is nil after close.
+	tx driverTx
+	// readOnly is true if the connection leads to a server that takes no writes.
+	readOnly bool
 	// fresh is true if the transaction inserted the effect's row.
 	fresh bool
 	// address is the ctid of that row.
@@ -34,25 +70,24 @@ type ledgerTx struct {
 func (e *effect) open(ctx context.Context, idempotencyKey string) (*ledgerTx, store.GetEffectRow, error) {
 	// Nothing has happened yet, so it is safe to go through connections that a
 	// restart or failover has spoiled, and to start over after a lost race.
-	for tries := 1; ; tries++ {
-		conn, err := e.env.Borrower.Acquire(ctx, e.env.Pool)
+	for tries, most := 1, 0; ; tries++ {
+		tx, err := e.pool().borrow(ctx)
 		if err != nil {
 			return nil, store.GetEffectRow{}, e.explain(ctx, e.wrap(err), false)
 		}
-		lt := &ledgerTx{conn: conn, ownName: applicationName(conn.Conn())}
+		lt := &ledgerTx{tx: tx}
 		row, err := e.takeKey(ctx, lt, idempotencyKey)
 		if err == nil {
 			return lt, row, nil
 		}
-		if store.Code(err) == store.CodeReadOnly {
-			_ = conn.Conn().Close(ctx)
-		}
+		lt.readOnly = store.Code(err) == store.CodeReadOnly
+		most = max(most, e.pool().size())
 		lt.close(ctx)
 		again := lt.broken || store.Code(err) == store.CodeSerialization || errors.Is(err, pgx.ErrNoRows)
 		if e.stale {
 			return nil, row, err
 		}
-		if !again || ctx.Err() != nil || tries > int(e.env.Pool.Stat().MaxConns()) {
+		if !again || ctx.Err() != nil || tries > most {
 			return nil, row, e.explain(ctx, e.wrap(err), lt.broken)
 		}
 	}
@@ -61,9 +96,7 @@ func (e *effect) open(ctx context.Context, idempotencyKey string) (*ledgerTx, st
 func (e *effect) takeKey(ctx context.Context, lt *ledgerTx, idempotencyKey string) (row store.GetEffectRow, err error) {
 	w, id := e.writer, e.id()
 	var inserted []store.OpenEffectRow
-	var p store.Pipeline
-	p.Begin(e.Isolation)
-	p.Add(func(q *store.Queries) (err error) {
+	err = lt.tx.begin(ctx, e.Isolation, func(q *store.Queries) (err error) {
 		inserted, err = q.OpenEffect(ctx, store.OpenEffectParams{
 			JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, Attempt: w.Attempt,
 			Scope: id.Scope, Key: id.Key, Method: e.method, Fingerprint: e.Fingerprint.JSON, ContentHash: e.Fingerprint.Content,
@@ -71,7 +104,7 @@ func (e *effect) takeKey(ctx context.Context, lt *ledgerTx, idempotencyKey strin
 		})
 		return err
 	})
-	if lt.tx, err = p.Send(ctx, lt.conn.Conn()); err != nil {
+	if err != nil {
 		return row, err
 	}
 	if lt.fresh = len(inserted) == 1; lt.fresh {
@@ -97,7 +130,7 @@ func (e *effect) takeKey(ctx context.Context, lt *ledgerTx, idempotencyKey strin
 	return q.GetEffect(ctx, id)
 }
 
-// commit runs the last steps, the seal and COMMIT in one round trip, and closes lt.
+// commit runs the last steps, the seal and COMMIT, and closes lt.
 func (lt *ledgerTx) commit(ctx context.Context, last ...store.Step) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTimeout)
 	defer cancel()
@@ -107,26 +140,17 @@ func (lt *ledgerTx) commit(ctx context.Context, last ...store.Step) error {
 // sendCommit is commit, for as long as ctx lasts.
 func (lt *ledgerTx) sendCommit(ctx context.Context, last ...store.Step) error {
 	defer lt.close(ctx)
-	var p store.Pipeline
-	p.Add(last...)
-	p.Add(func(q *store.Queries) error { return q.SealLedger(ctx) })
-	p.Commit()
-	_, err := p.Send(ctx, lt.conn.Conn())
-	return err
+	return lt.tx.commit(ctx, append(last, seal(ctx))...)
+}
+
+func seal(ctx context.Context) store.Step {
+	return func(q *store.Queries) error { return q.SealLedger(ctx) }
 }
 
 // close rolls back whatever was not committed and returns the connection. It
 // may be called again.
 func (lt *ledgerTx) close(ctx context.Context) {
-	if lt.conn == nil {
-		return
+	if lt.tx != nil {
+		lt.broken, lt.tx = lt.tx.release(ctx, lt.readOnly), nil
 	}
-	if conn := lt.conn.Conn(); lt.tx != nil && !conn.IsClosed() && conn.PgConn().TxStatus() != 'I' {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readTimeout)
-		defer cancel()
-		_ = lt.tx.Rollback(ctx) // on failure pgx closes the connection, which rolls back too
-	}
-	lt.broken = lt.conn.Conn().IsClosed()
-	lt.conn.Release()
-	lt.conn = nil
 }

@@ -2,10 +2,10 @@ package effect
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 
@@ -15,25 +15,56 @@ import (
 
 // Once is ledger.Once.
 func Once(ctx context.Context, req Request, fn func(context.Context, pgx.Tx) error) error {
+	return runOnce(ctx, req, func(ctx context.Context, tx driverTx) error { return fn(ctx, tx.(*pgxTx).forUser()) })
+}
+
+// OnceValue is ledger.OnceValue.
+func OnceValue[T any](ctx context.Context, req Request, fn func(context.Context, pgx.Tx) (T, error)) (T, error) {
+	return runOnceValue(ctx, req, func(ctx context.Context, tx driverTx) (T, error) { return fn(ctx, tx.(*pgxTx).forUser()) })
+}
+
+// OnceSQL is ledger.OnceSQL.
+func OnceSQL(ctx context.Context, db *sql.DB, req Request, fn func(context.Context, *sql.Tx) error) error {
+	return runOnce(ctx, req.on(db), func(ctx context.Context, tx driverTx) error {
+		return store.WithContextError(ctx, fn(ctx, tx.(*sqlTx).tx))
+	})
+}
+
+// OnceValueSQL is ledger.OnceValueSQL.
+func OnceValueSQL[T any](ctx context.Context, db *sql.DB, req Request, fn func(context.Context, *sql.Tx) (T, error)) (T, error) {
+	return runOnceValue(ctx, req.on(db), func(ctx context.Context, tx driverTx) (T, error) {
+		v, err := fn(ctx, tx.(*sqlTx).tx)
+		return v, store.WithContextError(ctx, err)
+	})
+}
+
+// on returns the request with its transaction on db.
+func (r Request) on(db *sql.DB) Request {
+	if r.DB = db; db == nil {
+		r.Invalid = errors.New("the *sql.DB is nil")
+	}
+	return r
+}
+
+func runOnce(ctx context.Context, req Request, fn func(context.Context, driverTx) error) error {
 	e, err := newEffect(ctx, methodOnce, req)
 	if err != nil {
 		return err
 	}
 	_, err = trace(ctx, e, OnceBefore, OnceAfter, func(ctx context.Context) ([]byte, error) {
-		return e.once(ctx, func(ctx context.Context, tx pgx.Tx) (string, error) { return "", fn(ctx, tx) })
+		return e.once(ctx, func(ctx context.Context, tx driverTx) (string, error) { return "", fn(ctx, tx) })
 	})
 	return err
 }
 
-// OnceValue is ledger.OnceValue.
-func OnceValue[T any](ctx context.Context, req Request, fn func(context.Context, pgx.Tx) (T, error)) (T, error) {
+func runOnceValue[T any](ctx context.Context, req Request, fn func(context.Context, driverTx) (T, error)) (T, error) {
 	var zero T
 	e, err := newEffect(ctx, methodOnce, req)
 	if err != nil {
 		return zero, err
 	}
 	return trace(ctx, e, OnceBefore, OnceAfter, func(ctx context.Context) (T, error) {
-		stored, err := e.once(ctx, func(ctx context.Context, tx pgx.Tx) (string, error) {
+		stored, err := e.once(ctx, func(ctx context.Context, tx driverTx) (string, error) {
 			v, err := fn(ctx, tx)
 			if err != nil {
 				return "", err
@@ -55,7 +86,7 @@ func OnceValue[T any](ctx context.Context, req Request, fn func(context.Context,
 }
 
 // txFunc is the user's function, returning its result as JSON, or "" for none.
-type txFunc func(context.Context, pgx.Tx) (string, error)
+type txFunc func(context.Context, driverTx) (string, error)
 
 // once returns the effect's stored result.
 func (e *effect) once(ctx context.Context, fn txFunc) ([]byte, error) {
@@ -74,7 +105,7 @@ func (e *effect) once(ctx context.Context, fn txFunc) ([]byte, error) {
 		e.replayed = true
 		return row.Result, err
 	}
-	if err := lt.prepareUserCommit(ctx); err != nil {
+	if err := lt.tx.beforeUser(ctx, lt.storeResult(ctx, ""), seal(ctx)); err != nil {
 		lt.close(ctx)
 		return nil, e.explain(ctx, e.wrap(err), lt.broken)
 	}
@@ -92,6 +123,8 @@ func (e *effect) once(ctx context.Context, fn txFunc) ([]byte, error) {
 		return []byte(result), nil
 	case store.Code(err) == store.CodeTampered:
 		return nil, retry.Permanent(e.wrap(errEnded))
+	case errors.Is(err, errTxDone):
+		return nil, retry.Permanent(e.wrap(err))
 	case lt.broken:
 		// The reply may be all that was lost. A row of any other claim is left
 		// for the next call to replay, which checks ownership first.
@@ -104,23 +137,20 @@ func (e *effect) once(ctx context.Context, fn txFunc) ([]byte, error) {
 
 // runUserFunc runs the user's function in lt.
 func (e *effect) runUserFunc(ctx context.Context, lt *ledgerTx, fn txFunc) (string, error) {
-	tx := userTx{Tx: lt.tx, returned: new(atomic.Bool), ownName: lt.ownName, tagged: applicationName(lt.conn.Conn()) != lt.ownName}
-	defer tx.returned.Store(true)
-	starved := e.env.Pool.Stat().CanceledAcquireCount()
+	pool := e.pool()
+	waits := pool.waits()
 
-	result, err := fn(context.WithValue(ctx, insideKey{}, e), tx)
+	result, err := fn(context.WithValue(ctx, insideKey{}, e), lt.tx)
 
-	if !lt.conn.Conn().IsClosed() && tx.ended() {
+	if lt.tx.endedByUser(ctx, err) {
 		return "", retry.Permanent(e.wrap(errors.Join(errEnded, err)))
 	}
 	if store.Code(err) == store.CodeTampered {
 		return "", retry.Permanent(e.wrap(err))
 	}
-	if errors.Is(err, context.DeadlineExceeded) {
-		if stat := e.env.Pool.Stat(); stat.CanceledAcquireCount() > starved {
-			e.owner.Log(ctx, slog.LevelError, "pool_exhausted", slog.Int("max_conns", int(stat.MaxConns())),
-				slog.String("hint", "Once timed out while callers waited for a pool connection; inside Once, use its tx and not the pool"))
-		}
+	if errors.Is(err, context.DeadlineExceeded) && pool.waits() > waits {
+		e.owner.Log(ctx, slog.LevelError, "pool_exhausted", slog.Int("max_conns", pool.size()),
+			slog.String("hint", "Once timed out while callers waited for a pool connection; inside Once, use its tx and not the pool"))
 	}
 	return result, err
 }

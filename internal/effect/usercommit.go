@@ -4,37 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/fencepost-go/fencepost/internal/store"
 )
-
-// The user's function may set a role that cannot even parse the ledger's queries,
-// and in some modes pgx parses all of a pipeline before it runs the first, which
-// would restore the role. Such queries are prepared ahead where pgx keeps prepared
-// statements, and otherwise the role is restored in a round trip of its own.
-
-// execMode returns the connection's mode. It is kept, because Config makes a deep copy.
-func execMode(conn *pgx.Conn) pgx.QueryExecMode {
-	const key = "fencepost.exec_mode"
-	data := conn.PgConn().CustomData()
-	mode, ok := data[key].(pgx.QueryExecMode)
-	if !ok {
-		mode = conn.Config().DefaultQueryExecMode
-		data[key] = mode
-	}
-	return mode
-}
-
-// prepareUserCommit must be called before the user's function.
-func (lt *ledgerTx) prepareUserCommit(ctx context.Context) error {
-	if execMode(lt.conn.Conn()) != pgx.QueryExecModeCacheStatement {
-		return nil
-	}
-	var p store.Pipeline
-	p.Add(lt.storeResult(ctx, ""), func(q *store.Queries) error { return q.SealLedger(ctx) })
-	return p.Prepare(ctx, lt.conn.Conn())
-}
 
 func (lt *ledgerTx) storeResult(ctx context.Context, result string) store.Step {
 	return func(q *store.Queries) error {
@@ -49,7 +20,8 @@ func (lt *ledgerTx) commitUserWork(ctx context.Context, until time.Time, result 
 	defer lt.close(ctx)
 	var last []store.Step
 	resumeRole := func(q *store.Queries) error { return q.ResumeRole(ctx) }
-	if mode := execMode(lt.conn.Conn()); mode != pgx.QueryExecModeCacheDescribe && mode != pgx.QueryExecModeDescribeExec {
+	// The function may have set a role that cannot even parse the ledger's queries.
+	if !lt.tx.parsesAhead() {
 		last = append(last, resumeRole)
 	} else if err := resumeRole(store.New(lt.tx)); err != nil {
 		return err

@@ -1,10 +1,6 @@
 package store
 
-import (
-	"errors"
-
-	"github.com/jackc/pgx/v5/pgconn"
-)
+import "errors"
 
 // Version is the schema version that these queries need.
 const Version = 6
@@ -23,12 +19,17 @@ const (
 	CodeNoFunction      = "42883"
 	CodeNoTable         = "42P01"
 	CodeLockTimeout     = "55P03"
+	CodeCanceled        = "57014"
 )
 
 // Code returns the SQLSTATE in err, or "" if it is not the server's error.
 func Code(err error) string {
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return pgErr.Code
+	// Not a PgError, so that the errors of database/sql drivers count too.
+	if coded, ok := errors.AsType[interface {
+		error
+		SQLState() string
+	}](err); ok {
+		return coded.SQLState()
 	}
 	return ""
 }
@@ -38,11 +39,6 @@ const MigrateHint = `call migrations.Up, or run "fencepost migrate up"`
 
 // SchemaMissing reports whether err says that part of the schema does not exist.
 func SchemaMissing(err error) bool {
-	// Not a PgError, so that the errors of database/sql drivers count too.
-	var coded interface{ SQLState() string }
-	if !errors.As(err, &coded) {
-		return false
-	}
-	code := coded.SQLState()
+	code := Code(err)
 	return code == CodeNoSchema || code == CodeNoTable || code == CodeNoFunction
 }

@@ -1,0 +1,63 @@
+package effect
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"runtime"
+	"sync"
+	"weak"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+// poolPair names two pools without keeping them alive.
+type poolPair struct {
+	db   weak.Pointer[sql.DB]
+	pool weak.Pointer[pgxpool.Pool]
+}
+
+// sameDatabase is the set of each poolPair that was seen to lead to one database.
+var sameDatabase sync.Map
+
+// checkSameDatabase refuses a db that does not lead to the database of env's pool. A
+// ledger elsewhere would not know the keys that are taken, and would repeat their effects.
+// It holds one connection at a time, because db may borrow from that very pool.
+func checkSameDatabase(ctx context.Context, db *sql.DB, env *Env) error {
+	pair := poolPair{weak.Make(db), weak.Make(env.Pool)}
+	if _, ok := sameDatabase.Load(pair); ok {
+		return nil
+	}
+	got, err := store.New(store.SQL(db)).DatabaseIdentity(ctx)
+	if err != nil {
+		return fmt.Errorf("ask the *sql.DB which PostgreSQL database it leads to: %w", err)
+	}
+	want, err := identityOf(ctx, env)
+	if err != nil {
+		return fmt.Errorf("ask the pool which database it leads to: %w", err)
+	}
+	if got != want {
+		where := "on the same server"
+		if got.ServerStartedUs != want.ServerStartedUs {
+			where = "on another server"
+		}
+		return fmt.Errorf("the *sql.DB leads to another database than the ledger's: to %q %s, and not to %q", got.Name, where, want.Name)
+	}
+	if _, known := sameDatabase.LoadOrStore(pair, struct{}{}); !known {
+		forget := func(pair poolPair) { sameDatabase.Delete(pair) }
+		runtime.AddCleanup(db, forget, pair)
+		runtime.AddCleanup(env.Pool, forget, pair)
+	}
+	return nil
+}
+
+func identityOf(ctx context.Context, env *Env) (store.DatabaseIdentityRow, error) {
+	conn, err := env.Borrower.Acquire(ctx, env.Pool)
+	if err != nil {
+		return store.DatabaseIdentityRow{}, err
+	}
+	defer conn.Release()
+	return store.New(conn).DatabaseIdentity(ctx)
+}

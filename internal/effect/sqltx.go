@@ -1,0 +1,137 @@
+package effect
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/fencepost-go/fencepost/internal/store"
+)
+
+var errTxDone = errors.New("the function called Commit or Rollback on its *sql.Tx, so nothing was committed; " +
+	"OnceSQL ends the transaction itself when the function returns")
+
+var sqlLevels = map[pgx.TxIsoLevel]sql.IsolationLevel{
+	pgx.ReadCommitted:  sql.LevelReadCommitted,
+	pgx.RepeatableRead: sql.LevelRepeatableRead,
+	pgx.Serializable:   sql.LevelSerializable,
+}
+
+// sqlPool is the caller's *sql.DB as a [txPool].
+type sqlPool struct {
+	db  *sql.DB
+	env *Env
+}
+
+func (p sqlPool) borrow(ctx context.Context) (driverTx, error) {
+	if err := checkSameDatabase(ctx, p.db, p.env); err != nil {
+		return nil, err
+	}
+	conn, err := p.db.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &sqlTx{conn: conn}, nil
+}
+
+func (p sqlPool) size() int {
+	stats := p.db.Stats()
+	if stats.MaxOpenConnections > 0 {
+		return stats.MaxOpenConnections
+	}
+	return stats.OpenConnections + 1 // database/sql may have dropped the one that failed
+}
+
+func (p sqlPool) waits() int64 { return p.db.Stats().WaitCount }
+
+// sqlTx is the [driverTx] of database/sql. It holds a *sql.Conn, so that the
+// connection stays its own if the user's function ends the *sql.Tx.
+type sqlTx struct {
+	store.DBTX
+	conn *sql.Conn
+	tx   *sql.Tx
+	// abort ends the context that tx began with, under which drivers commit and roll back.
+	abort              context.CancelFunc
+	aborted, committed bool
+}
+
+// under makes a call of the driver that takes no context, and aborts it if ctx ends.
+func (t *sqlTx) under(ctx context.Context, call func() error) error {
+	stop := context.AfterFunc(ctx, t.abort)
+	err := call()
+	t.aborted = !stop()
+	return err
+}
+
+func (t *sqlTx) begin(ctx context.Context, level pgx.TxIsoLevel, first store.Step) error {
+	// Under ctx itself, a cancellation would interrupt the COMMIT and leave its outcome unknown.
+	detached, abort := context.WithCancel(context.WithoutCancel(ctx))
+	t.abort = abort
+	err := t.under(ctx, func() (err error) {
+		t.tx, err = t.conn.BeginTx(detached, &sql.TxOptions{Isolation: sqlLevels[level]})
+		return err
+	})
+	if t.aborted {
+		return ctx.Err()
+	}
+	if err != nil {
+		return err
+	}
+	t.DBTX = store.SQL(t.tx)
+	return first(store.New(t.DBTX))
+}
+
+func (t *sqlTx) commit(ctx context.Context, last ...store.Step) error {
+	err := store.RunSQL(ctx, t.tx, last...)
+	if errors.Is(err, sql.ErrTxDone) {
+		return errTxDone
+	}
+	if err != nil {
+		return err
+	}
+	err = t.under(ctx, t.tx.Commit)
+	t.committed = err == nil
+	return err
+}
+
+func (t *sqlTx) release(ctx context.Context, discard bool) (broken bool) {
+	defer t.abort()
+	defer func() { _ = t.conn.Close() }() // it fails only if database/sql has closed it already
+	if t.committed {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readTimeout)
+	defer cancel()
+	rolledBack := t.tx != nil && !t.aborted && t.under(ctx, t.tx.Rollback) == nil
+	if t.aborted {
+		return true // database/sql is closing the *sql.Conn, and any other use of it would race with that
+	}
+	// Drivers do not agree on the error for a lost connection, so ask the connection.
+	if !discard && (rolledBack || t.conn.PingContext(ctx) == nil) {
+		return false
+	}
+	_ = t.conn.Raw(func(any) error { return driver.ErrBadConn }) // the way to make database/sql close it
+	return true
+}
+
+func (t *sqlTx) beforeUser(context.Context, ...store.Step) error { return nil }
+
+// endedByUser asks the server, but only after an error, when no seal follows. It ignores
+// tx.Rollback before an error is returned, which is a habit and does no harm.
+func (t *sqlTx) endedByUser(ctx context.Context, err error) bool {
+	if err == nil {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readTimeout)
+	defer cancel()
+	inLedger, readErr := store.New(t).InLedger(ctx)
+	if errors.Is(readErr, sql.ErrTxDone) {
+		return errors.Is(err, sql.ErrTxDone) // it went on after ending the transaction, as it would on every try
+	}
+	return readErr == nil && !inLedger
+}
+
+func (t *sqlTx) parsesAhead() bool { return false }
