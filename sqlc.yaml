@@ -19,3 +19,13 @@ sql:
           - { db_type: fencepost.instant, go_type: time.Time }
           - { db_type: timestamptz, go_type: time.Time }
           - { db_type: timestamptz, nullable: true, go_type: { import: time, type: Time, pointer: true } }
+  # An application's code, for the tests of ledger.OnceSQL.
+  - engine: postgresql
+    schema: tools/sqlapps/books/schema.sql
+    queries: tools/sqlapps/books/queries.sql
+    gen:
+      go:
+        package: books
+        out: tools/sqlapps/books
+        sql_package: database/sql
+        emit_prepared_queries: true

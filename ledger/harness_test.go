@@ -43,7 +43,12 @@ type env struct {
 
 func newEnv(t *testing.T) *env {
 	t.Helper()
-	e := &env{Env: harness.On(t, testdb.New(t))}
+	return envOn(t, testdb.New(t))
+}
+
+func envOn(t *testing.T, pool *pgxpool.Pool) *env {
+	t.Helper()
+	e := &env{Env: harness.On(t, pool)}
 	e.pool, e.cfg = e.Pool(), worker.Config{Logger: e.Logs.Logger()}
 	e.Exec("CREATE TABLE entries (note text NOT NULL)")
 	return e

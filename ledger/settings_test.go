@@ -32,9 +32,9 @@ func TestTheGateHoldsUnderTheReplicaRole(t *testing.T) {
 	e.wantEntries()
 }
 
-func TestOnceCommitsUnderARoleThatItsFunctionSets(t *testing.T) {
-	t.Parallel()
-	e := newEnv(t)
+// tenantRole returns a role that may only add entries, and must still be set when they commit.
+func (e *env) tenantRole() string {
+	t := e.T
 	tenant := "tenant_" + strings.ToLower(rand.Text())
 	e.Exec(fmt.Sprintf(`CREATE ROLE %[1]s; GRANT INSERT ON entries TO %[1]s;
 		CREATE FUNCTION as_tenant() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN ASSERT current_user = '%[1]s'; RETURN NULL; END $$;
@@ -43,6 +43,13 @@ func TestOnceCommitsUnderARoleThatItsFunctionSets(t *testing.T) {
 		_, err := e.DB.Exec(context.Background(), fmt.Sprintf("DROP OWNED BY %[1]s; DROP ROLE %[1]s", tenant))
 		harness.Must(t, err)
 	})
+	return tenant
+}
+
+func TestOnceCommitsUnderARoleThatItsFunctionSets(t *testing.T) {
+	t.Parallel()
+	e := newEnv(t)
+	tenant := e.tenantRole()
 	as := func(set string) func(context.Context, pgx.Tx) (int, error) {
 		return func(ctx context.Context, tx pgx.Tx) (int, error) {
 			_, err := tx.Exec(ctx, set+" "+tenant)

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
@@ -85,14 +86,15 @@ func (t *sqlTx) begin(ctx context.Context, level pgx.TxIsoLevel, first store.Ste
 }
 
 func (t *sqlTx) commit(ctx context.Context, last ...store.Step) error {
-	err := store.RunSQL(ctx, t.tx, last...)
-	if errors.Is(err, sql.ErrTxDone) {
+	switch err := store.RunSQL(ctx, t.tx, last...); {
+	case errors.Is(err, sql.ErrTxDone):
 		return errTxDone
-	}
-	if err != nil {
+	case err != nil && store.Code(err) == "":
+		return fmt.Errorf("%w (the connection failed, or the function left rows open)", err)
+	case err != nil:
 		return err
 	}
-	err = t.under(ctx, t.tx.Commit)
+	err := t.under(ctx, t.tx.Commit)
 	t.committed = err == nil
 	return err
 }
