@@ -3,6 +3,7 @@ package ledger_test
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"testing"
@@ -27,10 +28,31 @@ type sqlEnv struct {
 	proxy  *faultproxy.Proxy
 }
 
-// eachDriver runs test with pgx's driver for database/sql and with lib/pq.
+// wrapped hides pgx behind the interfaces of database/sql, as a tracing driver does.
+type wrapped struct{}
+
+func init() { sql.Register("wrapped", wrapped{}) }
+
+func (wrapped) Open(url string) (driver.Conn, error) {
+	type conn interface {
+		driver.Conn
+		driver.ConnBeginTx
+		driver.ExecerContext
+		driver.QueryerContext
+		driver.Pinger
+		driver.SessionResetter
+	}
+	c, err := stdlib.GetDefaultDriver().Open(url)
+	if err != nil {
+		return nil, err
+	}
+	return struct{ conn }{c.(conn)}, nil
+}
+
+// eachDriver runs test with pgx's driver for database/sql, bare and wrapped, and with lib/pq.
 func eachDriver(t *testing.T, test func(t *testing.T, e sqlEnv)) {
 	t.Parallel()
-	for _, driver := range []string{"pgx", "postgres"} {
+	for _, driver := range []string{"pgx", "wrapped", "postgres"} {
 		t.Run(driver, func(t *testing.T) {
 			t.Parallel()
 			e := sqlEnv{env: newEnv(t), driver: driver}
@@ -212,7 +234,9 @@ func TestAReaperEvictsAFrozenOnceSQL(t *testing.T) {
 func TestOnceSQLFindsACommitWhoseReplyWasLost(t *testing.T) {
 	eachDriver(t, func(t *testing.T, e sqlEnv) {
 		a := e.start()
-		lost := e.proxy.LoseReply(func(trip faultproxy.Trip) bool { return trip.Statements[0] == "commit" || trip.Statements[0] == "COMMIT" })
+		lost := e.proxy.LoseReply(func(trip faultproxy.Trip) bool {
+			return trip.Statements[0] == "commit" || trip.Statements[0] == "COMMIT"
+		})
 		wantValue(t, 7)(ledger.OnceValueSQL(a.ctx, e.db, "k", yieldSQL("committed", 7)))
 		testdb.Receive(t, lost)
 
@@ -301,22 +325,49 @@ func TestOnceSQLOnASingleConnection(t *testing.T) {
 }
 
 func TestOnceSQLCommitsUnderARoleThatItsFunctionSets(t *testing.T) {
+	eachDriver(t, wantCommitsUnderARole)
+	for _, mode := range []string{"cache_describe", "describe_exec", "exec", "simple_protocol"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			e := sqlEnv{env: newEnv(t), driver: "pgx"}
+			_, e.proxy = e.ProxiedPool()
+			e.db = e.open(e.proxy.URL() + "&default_query_exec_mode=" + mode)
+			wantCommitsUnderARole(t, e)
+		})
+	}
+}
+
+func wantCommitsUnderARole(t *testing.T, e sqlEnv) {
+	a, tenant := e.start(), e.tenantRole()
+	as := func(set string) func(context.Context, *sql.Tx) error {
+		return func(ctx context.Context, tx *sql.Tx) error {
+			_, err := tx.ExecContext(ctx, set+" "+tenant)
+			return errors.Join(err, writeSQL("row")(ctx, tx))
+		}
+	}
+	for _, set := range []string{"SET LOCAL ROLE", "SET ROLE"} {
+		harness.Must(t, ledger.OnceSQL(a.ctx, e.db, set, as(set)))
+		wantValue(t, 7)(ledger.OnceValueSQL(a.ctx, e.db, set+" value", func(ctx context.Context, tx *sql.Tx) (int, error) { return 7, as(set)(ctx, tx) }))
+		e.Want("7", "SELECT result::text FROM fencepost.side_effects WHERE key = $1", set+" value")
+	}
+	a.at(effect.OnceBeforeCommit, a.loseJob)
+	harness.WantIs(t, ledger.OnceSQL(a.ctx, e.db, "stale", as("SET LOCAL ROLE")), ledger.ErrLeaseLost)
+	e.Want("4", "SELECT count(*) FROM entries")
+}
+
+// After a ROLLBACK, the address of the call's row may pass to another's.
+func TestOnceValueSQLStoresNoResultAfterARollback(t *testing.T) {
 	eachDriver(t, func(t *testing.T, e sqlEnv) {
-		a, tenant := e.start(), e.tenantRole()
-		as := func(set string) func(context.Context, *sql.Tx) error {
-			return func(ctx context.Context, tx *sql.Tx) error {
-				_, err := tx.ExecContext(ctx, set+" "+tenant)
-				return errors.Join(err, writeSQL("row")(ctx, tx))
-			}
-		}
-		for _, set := range []string{"SET LOCAL ROLE", "SET ROLE"} {
-			harness.Must(t, ledger.OnceSQL(a.ctx, e.db, set, as(set)))
-			wantValue(t, 7)(ledger.OnceValueSQL(a.ctx, e.db, set+" value", func(ctx context.Context, tx *sql.Tx) (int, error) { return 7, as(set)(ctx, tx) }))
-			e.Want("7", "SELECT result::text FROM fencepost.side_effects WHERE key = $1", set+" value")
-		}
-		a.at(effect.OnceBeforeCommit, a.loseJob)
-		harness.WantIs(t, ledger.OnceSQL(a.ctx, e.db, "stale", as("SET LOCAL ROLE")), ledger.ErrLeaseLost)
-		e.Want("4", "SELECT count(*) FROM entries")
+		a := e.start()
+		harness.Must(t, ledger.Once(a.ctx, "first", write("first")))
+		_, err := ledger.OnceValueSQL(a.ctx, e.db, "k", func(ctx context.Context, tx *sql.Tx) (int, error) {
+			_, err := tx.ExecContext(ctx, "ROLLBACK")
+			e.Exec("VACUUM (INDEX_CLEANUP ON) fencepost.side_effects")
+			harness.Must(t, ledger.Once(a.ctx, "other", write("other")))
+			return 2, err
+		})
+		refused(t, err, "ROLLBACK")
+		e.Want("NULL", "SELECT result::text FROM fencepost.side_effects WHERE key = 'other'")
 	})
 }
 
@@ -329,7 +380,7 @@ func TestOnceSQLAddsFourRoundTrips(t *testing.T) {
 		before := e.proxy.Stats().RoundTrips - e.proxy.Executed(pings)
 		harness.Must(t, ledger.OnceSQL(a.ctx, e.db, "k", nothing))
 		// lib/pq parses a statement that has arguments in a round trip of its own.
-		want := map[string]int{"pgx": 4, "postgres": 5}[e.driver]
+		want := map[string]int{"pgx": 4, "wrapped": 4, "postgres": 5}[e.driver]
 		harness.WantEqual(t, "round trips", e.proxy.Stats().RoundTrips-e.proxy.Executed(pings)-before, want)
 	})
 }

@@ -123,8 +123,8 @@ func (e *effect) once(ctx context.Context, fn txFunc) ([]byte, error) {
 		return []byte(result), nil
 	case store.Code(err) == store.CodeTampered:
 		return nil, retry.Permanent(e.wrap(errEnded))
-	case errors.Is(err, errTxDone):
-		return nil, retry.Permanent(e.wrap(err))
+	case errors.Is(err, sql.ErrTxDone):
+		return nil, retry.Permanent(e.wrap(errTxDone))
 	case lt.broken:
 		// The reply may be all that was lost. A row of any other claim is left
 		// for the next call to replay, which checks ownership first.

@@ -72,34 +72,40 @@ func (t *pgxTx) forUser() userTx {
 	return userTx{Tx: t.Tx, returned: &t.returned, ownName: t.ownName, tagged: t.tagged}
 }
 
-// beforeUser prepares the later steps where pgx keeps prepared statements, since
-// a role that the function sets may not be allowed to parse them.
-func (t *pgxTx) beforeUser(ctx context.Context, later ...store.Step) error {
-	if t.execMode() != pgx.QueryExecModeCacheStatement {
-		return nil
-	}
-	var p store.Pipeline
-	p.Add(later...)
-	return p.Prepare(ctx, t.conn.Conn())
-}
-
 func (t *pgxTx) endedByUser(context.Context, error) bool {
 	t.returned.Store(true)
 	return !t.conn.Conn().IsClosed() && t.forUser().ended()
 }
 
-func (t *pgxTx) parsesAhead() bool {
-	mode := t.execMode()
+func (t *pgxTx) beforeUser(ctx context.Context, later ...store.Step) error {
+	return prepare(ctx, t.conn.Conn(), later)
+}
+
+func (t *pgxTx) parsesAhead() bool { return parsesAhead(t.conn.Conn()) }
+
+// prepare parses steps now if conn keeps prepared statements, since a role that
+// the user's function sets may not be allowed to parse them.
+func prepare(ctx context.Context, conn *pgx.Conn, steps []store.Step) error {
+	if execMode(conn) != pgx.QueryExecModeCacheStatement {
+		return nil
+	}
+	var p store.Pipeline
+	p.Add(steps...)
+	return p.Prepare(ctx, conn)
+}
+
+func parsesAhead(conn *pgx.Conn) bool {
+	mode := execMode(conn)
 	return mode == pgx.QueryExecModeCacheDescribe || mode == pgx.QueryExecModeDescribeExec
 }
 
 // execMode returns the connection's mode. It is kept, because Config makes a deep copy.
-func (t *pgxTx) execMode() pgx.QueryExecMode {
+func execMode(conn *pgx.Conn) pgx.QueryExecMode {
 	const key = "fencepost.exec_mode"
-	data := t.conn.Conn().PgConn().CustomData()
+	data := conn.PgConn().CustomData()
 	mode, ok := data[key].(pgx.QueryExecMode)
 	if !ok {
-		mode = t.conn.Conn().Config().DefaultQueryExecMode
+		mode = conn.Config().DefaultQueryExecMode
 		data[key] = mode
 	}
 	return mode

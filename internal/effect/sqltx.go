@@ -15,6 +15,8 @@ import (
 var errTxDone = errors.New("the function called Commit or Rollback on its *sql.Tx, so nothing was committed; " +
 	"OnceSQL ends the transaction itself when the function returns")
 
+var errNotPgx = errors.New("the driver is not pgx")
+
 var sqlLevels = map[pgx.TxIsoLevel]sql.IsolationLevel{
 	pgx.ReadCommitted:  sql.LevelReadCommitted,
 	pgx.RepeatableRead: sql.LevelRepeatableRead,
@@ -82,20 +84,46 @@ func (t *sqlTx) begin(ctx context.Context, level pgx.TxIsoLevel, first store.Ste
 		return err
 	}
 	t.DBTX = store.SQL(t.tx)
-	return first(store.New(t.DBTX))
+	return t.run(ctx, first)
+}
+
+// onPgx calls fn with the connection if its driver is pgx's, and otherwise returns errNotPgx.
+func (t *sqlTx) onPgx(fn func(*pgx.Conn) error) error {
+	return t.conn.Raw(func(driverConn any) error {
+		if c, ok := driverConn.(interface{ Conn() *pgx.Conn }); ok {
+			return fn(c.Conn())
+		}
+		return errNotPgx
+	})
+}
+
+// run sends steps in one round trip if the driver has pipelines.
+func (t *sqlTx) run(ctx context.Context, steps ...store.Step) error {
+	err := t.onPgx(func(conn *pgx.Conn) error {
+		var p store.Pipeline
+		p.Add(steps...)
+		_, err := p.Send(ctx, conn)
+		return err
+	})
+	if errors.Is(err, errNotPgx) {
+		return store.RunSQL(ctx, t.tx, steps...)
+	}
+	return err
 }
 
 func (t *sqlTx) commit(ctx context.Context, last ...store.Step) error {
-	switch err := store.RunSQL(ctx, t.tx, last...); {
-	case errors.Is(err, sql.ErrTxDone):
-		return errTxDone
+	switch err := t.run(ctx, last...); {
+	case store.Code(err) == store.CodeTampered && errors.Is(t.under(ctx, t.tx.Rollback), sql.ErrTxDone):
+		return sql.ErrTxDone // a pipeline goes round the *sql.Tx, which would have said so
 	case err != nil && store.Code(err) == "":
 		return fmt.Errorf("%w (the connection failed, or the function left rows open)", err)
 	case err != nil:
 		return err
 	}
 	err := t.under(ctx, t.tx.Commit)
-	t.committed = err == nil
+	if t.committed = err == nil; t.aborted && !t.committed {
+		return ctx.Err() // not the ErrTxDone that database/sql may give, which would blame the function
+	}
 	return err
 }
 
@@ -119,7 +147,12 @@ func (t *sqlTx) release(ctx context.Context, discard bool) (broken bool) {
 	return true
 }
 
-func (t *sqlTx) beforeUser(context.Context, ...store.Step) error { return nil }
+func (t *sqlTx) beforeUser(ctx context.Context, later ...store.Step) error {
+	if err := t.onPgx(func(conn *pgx.Conn) error { return prepare(ctx, conn, later) }); !errors.Is(err, errNotPgx) {
+		return err
+	}
+	return nil
+}
 
 // endedByUser asks the server, but only after an error, when no seal follows. It ignores
 // tx.Rollback before an error is returned, which is a habit and does no harm.
@@ -136,4 +169,10 @@ func (t *sqlTx) endedByUser(ctx context.Context, err error) bool {
 	return readErr == nil && !inLedger
 }
 
-func (t *sqlTx) parsesAhead() bool { return false }
+func (t *sqlTx) parsesAhead() (ahead bool) {
+	_ = t.onPgx(func(conn *pgx.Conn) error {
+		ahead = parsesAhead(conn)
+		return nil
+	})
+	return ahead
+}
