@@ -32,8 +32,8 @@ var (
 )
 
 // Main runs a package's tests and exits. The server starts when a test first needs it and stops
-// after the last. A run that passed still fails if it leaked a goroutine.
-func Main(m *testing.M) {
+// after the last. A run that passed still fails if it leaked a goroutine, other than those to ignore.
+func Main(m *testing.M, ignore ...goleak.Option) {
 	inMain.Store(true)
 	code := m.Run()
 	if s := started.Load(); s != nil {
@@ -43,7 +43,7 @@ func Main(m *testing.M) {
 		s.Stop()
 	}
 	if code == 0 {
-		if err := findLeaks(); err != nil {
+		if err := findLeaks(ignore...); err != nil {
 			fmt.Fprintln(os.Stderr, "testdb:", err)
 			code = 1
 		}
@@ -52,10 +52,10 @@ func Main(m *testing.M) {
 }
 
 // findLeaks outwaits pgx, which takes up to 15 s to close a broken connection in the background.
-func findLeaks() error {
+func findLeaks(ignore ...goleak.Option) error {
 	deadline := time.Now().Add(20 * time.Second)
 	for {
-		if err := goleak.Find(); err == nil || time.Now().After(deadline) {
+		if err := goleak.Find(ignore...); err == nil || time.Now().After(deadline) {
 			return err
 		}
 	}
