@@ -26,7 +26,8 @@ SELECT e.job_id, e.fencing_token, coalesce(e.lease_token, 0)::bigint AS lease_to
 FROM fencepost.side_effects e WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text;
 
 -- name: StoreResult :exec
-SELECT fencepost.store_result(sqlc.arg(address)::text::tid, sqlc.arg(result)::text::json);
+-- After a handler's ROLLBACK, the address may be another row's.
+SELECT fencepost.store_result(sqlc.arg(address)::text::tid, sqlc.arg(result)::text::json) WHERE current_setting('fencepost.gate', true) = 'open';
 
 -- name: ResumeRole :exec
 -- Returns to the role that opened the transaction, if the handler has set another.

@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"net/url"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -13,6 +14,7 @@ import (
 	_ "github.com/lib/pq"
 
 	"github.com/fencepost-go/fencepost/internal/effect"
+	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/testkit/faultproxy"
 	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
@@ -33,7 +35,7 @@ type wrapped struct{}
 
 func init() { sql.Register("wrapped", wrapped{}) }
 
-func (wrapped) Open(url string) (driver.Conn, error) {
+func (wrapped) Open(address string) (driver.Conn, error) {
 	type conn interface {
 		driver.Conn
 		driver.ConnBeginTx
@@ -42,7 +44,7 @@ func (wrapped) Open(url string) (driver.Conn, error) {
 		driver.Pinger
 		driver.SessionResetter
 	}
-	c, err := stdlib.GetDefaultDriver().Open(url)
+	c, err := stdlib.GetDefaultDriver().Open(address)
 	if err != nil {
 		return nil, err
 	}
@@ -65,8 +67,8 @@ func eachDriver(t *testing.T, test func(t *testing.T, e sqlEnv)) {
 }
 
 // open returns a *sql.DB, and fails the test if a connection is never given back.
-func (e sqlEnv) open(url string) *sql.DB {
-	db, err := sql.Open(e.driver, url)
+func (e sqlEnv) open(address string) *sql.DB {
+	db, err := sql.Open(e.driver, address)
 	harness.Must(e.T, err)
 	e.T.Cleanup(func() {
 		testdb.Eventually(e.T, "every connection to come back", func() bool { return db.Stats().InUse == 0 })
@@ -368,6 +370,26 @@ func TestOnceValueSQLStoresNoResultAfterARollback(t *testing.T) {
 		})
 		refused(t, err, "ROLLBACK")
 		e.Want("NULL", "SELECT result::text FROM fencepost.side_effects WHERE key = 'other'")
+	})
+}
+
+func TestOnceSQLSnoozesWhileTheServerRefusesConnections(t *testing.T) {
+	eachDriver(t, func(t *testing.T, e sqlEnv) {
+		a, role := e.start(), e.tenantRole()
+		e.Exec("ALTER ROLE " + role + " LOGIN PASSWORD 'test'")
+		address, err := url.Parse(e.proxy.URL())
+		harness.Must(t, err)
+		address.User = url.UserPassword(role, "test")
+		known, unknown := e.open(address.String()), e.open(address.String())
+		known.SetMaxIdleConns(0)
+		harness.WantError(t, ledger.OnceSQL(a.ctx, known, "k", writeSQL("row")), "permission denied")
+
+		e.Exec("ALTER ROLE " + role + " CONNECTION LIMIT 0")
+		for _, db := range []*sql.DB{known, unknown} {
+			err := ledger.OnceSQL(a.ctx, db, "k", writeSQL("row"))
+			harness.WantError(t, err, "too many connections")
+			harness.WantEqual(t, "a snooze", job.Only[job.SnoozeError](err), true)
+		}
 	})
 }
 

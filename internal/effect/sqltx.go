@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/fencepost-go/fencepost/internal/conn"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
@@ -31,13 +32,13 @@ type sqlPool struct {
 
 func (p sqlPool) borrow(ctx context.Context) (driverTx, error) {
 	if err := checkSameDatabase(ctx, p.db, p.env); err != nil {
-		return nil, err
+		return nil, conn.SnoozeIfRefused(err)
 	}
-	conn, err := p.db.Conn(ctx)
+	c, err := p.db.Conn(ctx)
 	if err != nil {
-		return nil, err
+		return nil, conn.SnoozeIfRefused(err)
 	}
-	return &sqlTx{conn: conn}, nil
+	return &sqlTx{conn: c}, nil
 }
 
 func (p sqlPool) size() int {

@@ -310,7 +310,7 @@ func (q *Queries) SealLedger(ctx context.Context) error {
 }
 
 const storeResult = `-- name: StoreResult :exec
-SELECT fencepost.store_result($1::text::tid, $2::text::json)
+SELECT fencepost.store_result($1::text::tid, $2::text::json) WHERE current_setting('fencepost.gate', true) = 'open'
 `
 
 type StoreResultParams struct {
@@ -318,6 +318,7 @@ type StoreResultParams struct {
 	Result  string
 }
 
+// After a handler's ROLLBACK, the address may be another row's.
 func (q *Queries) StoreResult(ctx context.Context, arg StoreResultParams) error {
 	_, err := q.db.Exec(ctx, storeResult, arg.Address, arg.Result)
 	return err

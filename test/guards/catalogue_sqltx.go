@@ -25,6 +25,8 @@ func sqlTxGuards() []guard {
 			goFunc(effect, "sqlTx.begin").replace("context.WithoutCancel(ctx)", "ctx")},
 		{"OnceSQL's context error from lib/pq", cancelled,
 			goFunc("internal/store", "WithContextError").replace("Code(err) == CodeCanceled", "false")},
+		{"OnceSQL's snooze at a full server", test{"ledger", "TestOnceSQLSnoozesWhileTheServerRefusesConnections"},
+			goFunc("internal/conn", "SnoozeIfRefused").replace("code != codeTooManyConnections", "true")},
 		{"OnceSQL's isolation level", test{"ledger", "TestOnceSQLRivalsWaitAndGetOneResult"},
 			goFunc(effect, "sqlTx.begin").replace("sqlLevels[level]", "sql.LevelDefault")},
 	}
