@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 
+	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/enqueue"
 	"github.com/fencepost-go/fencepost/internal/input"
 )
@@ -141,7 +143,20 @@ func (k Kind[T]) insert(ctx context.Context, db DB, jobs []NewJob) ([]Enqueued, 
 	for _, result := range inserted {
 		results = append(results, Enqueued(result))
 	}
+	warnOfOwnKey(ctx, k.Name, results)
 	return results, err
+}
+
+// warnOfOwnKey reports a handler that enqueued under the unique key of its own
+// job, which ends the chain of jobs that it meant to continue.
+func warnOfOwnKey(ctx context.Context, kind string, results []Enqueued) {
+	owner := effect.OwnerFrom(ctx)
+	if owner == nil || owner.Writer().Kind != kind || !slices.Contains(results, Enqueued{ID: owner.Writer().JobID, Duplicate: true}) {
+		return
+	}
+	const hint = "the job enqueued another under its own unique key, so none was added; give the next job another key, or snooze"
+	owner.Calls().AddWarning(hint)
+	owner.Log(ctx, slog.LevelWarn, "enqueued_own_key", slog.String("hint", hint))
 }
 
 func (k Kind[T]) enqueueError(err error) error {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/store"
 	"github.com/fencepost-go/fencepost/retry"
@@ -32,9 +34,14 @@ func holdRate(ctx context.Context, field string, d time.Duration) error {
 		return ErrLeaseLost
 	}
 	c := owner.Writer()
-	got, err := store.New(owner.Env().Pool).HoldRate(ctx, store.HoldRateParams{
-		JobID: c.JobID, FencingToken: c.FencingToken, LeaseToken: c.LeaseToken,
-		PerKey: field == "KeyRate", HoldUs: min(max(d, 0), retry.MaxDelay).Microseconds(),
+	var got store.HoldRateRow
+	// At a stricter default level, any claim that touched the bucket meanwhile would fail the hold.
+	err := pgx.BeginTxFunc(ctx, owner.Env().Pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) (err error) {
+		got, err = store.New(tx).HoldRate(ctx, store.HoldRateParams{
+			JobID: c.JobID, FencingToken: c.FencingToken, LeaseToken: c.LeaseToken,
+			PerKey: field == "KeyRate", HoldUs: min(max(d, 0), retry.MaxDelay).Microseconds(),
+		})
+		return err
 	})
 	switch {
 	case err != nil && owner.Lost(): // losing the lease ended ctx under the query

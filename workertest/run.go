@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/internal/dispatch"
+	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/engine"
 	"github.com/fencepost-go/fencepost/internal/store"
 	"github.com/fencepost-go/fencepost/worker"
@@ -30,6 +32,10 @@ type Outcome struct {
 	Reason string
 	// Err is the handler's error.
 	Err error
+	// Warnings has a line for each sign that the handler lost work without an error:
+	// it used one ledger key twice, or enqueued a job under its own unique key.
+	// RunToEnd and Sweep keep those of the job's earlier attempts too.
+	Warnings string
 }
 
 // Run makes one attempt at a queued job with w's handler, and returns once the
@@ -44,8 +50,10 @@ func Run(ctx context.Context, w *worker.Worker, jobID int64) (Outcome, error) {
 }
 
 func attempt(ctx context.Context, w *worker.Worker, jobID int64, hooks engine.Hooks) (Outcome, error) {
+	var warnings []string
+	hooks.Ended = func(owner *effect.JobOwner) { warnings = owner.Calls().Warnings() }
 	out, err := engine.Of(w).RunOne(ctx, jobID, hooks)
-	return Outcome{JobID: jobID, State: out.State, Reason: out.Reason, Err: out.Err}, err
+	return Outcome{JobID: jobID, State: out.State, Reason: out.Reason, Err: out.Err, Warnings: strings.Join(warnings, "\n")}, err
 }
 
 // RunToEnd runs a queued job, and every job enqueued after it that w handles,
@@ -69,6 +77,8 @@ type driver struct {
 	// attempt is how each attempt is made.
 	attempt func(ctx context.Context, jobID int64) (Outcome, error)
 	last    map[int64]Outcome
+	// warnings holds the distinct warnings of all the attempts at each job.
+	warnings map[int64][]string
 	// foreign holds the kinds that the worker does not handle.
 	foreign map[string]bool
 }
@@ -79,7 +89,8 @@ func newDriver(pool *pgxpool.Pool, w *worker.Worker, jobID int64) (*driver, erro
 	}
 	return &driver{
 		pool: pool, q: store.New(pool), worker: w, first: jobID, last: map[int64]Outcome{}, foreign: map[string]bool{},
-		attempt: func(ctx context.Context, jobID int64) (Outcome, error) { return Run(ctx, w, jobID) },
+		warnings: map[int64][]string{},
+		attempt:  func(ctx context.Context, jobID int64) (Outcome, error) { return Run(ctx, w, jobID) },
 	}, nil
 }
 
@@ -89,15 +100,25 @@ func (d *driver) toEnd(ctx context.Context) ([]Outcome, error) {
 	if err == nil {
 		err = d.settle(ctx)
 	}
-	var outcomes []Outcome
+	return d.outcomes(), err
+}
+
+func (d *driver) outcomes() (outcomes []Outcome) {
 	for _, id := range slices.Sorted(maps.Keys(d.last)) {
-		outcomes = append(outcomes, d.last[id])
+		out := d.last[id]
+		out.Warnings = strings.Join(d.warnings[id], "\n")
+		outcomes = append(outcomes, out)
 	}
-	return outcomes, err
+	return outcomes
 }
 
 func (d *driver) step(ctx context.Context, jobID int64) error {
 	out, err := d.attempt(ctx, jobID)
+	for line := range strings.SplitSeq(out.Warnings, "\n") {
+		if line != "" && !slices.Contains(d.warnings[jobID], line) {
+			d.warnings[jobID] = append(d.warnings[jobID], line)
+		}
+	}
 	// A stale attempt ends after its successor, and must not hide that one's outcome.
 	if _, known := d.last[jobID]; err == nil && (out.State != "" || !known) {
 		d.last[jobID] = out

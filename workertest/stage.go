@@ -23,6 +23,8 @@ type stage struct {
 	*driver
 	fault Fault
 	at    int
+	// canDuplicate is true once the scenario is known to have EnqueueAgain.
+	canDuplicate bool
 
 	mu     sync.Mutex
 	passed []Boundary
@@ -49,10 +51,27 @@ func (s *stage) play(ctx context.Context, setup func(context.Context) (Scenario,
 	if err != nil {
 		return nil, err
 	}
+	if s.canDuplicate = scenario.EnqueueAgain != nil; s.fault == Duplicate {
+		if jobs, err = s.duplicate(ctx, scenario); err != nil {
+			return nil, err
+		}
+	}
 	if n := len(s.boundaries()); n < s.at {
 		return nil, fmt.Errorf("it ended after %d boundaries, before number %d; each set-up must start afresh, with new rows and scopes", n, s.at)
 	}
 	return scenario.Check(ctx, jobs), nil
+}
+
+// duplicate has the finished work enqueued again, and runs it to its end.
+func (s *stage) duplicate(ctx context.Context, scenario Scenario) ([]Outcome, error) {
+	if scenario.EnqueueAgain == nil {
+		return nil, errors.New("the first scenario had EnqueueAgain, and this one has none")
+	}
+	if err := scenario.EnqueueAgain(ctx); err != nil {
+		return nil, fmt.Errorf("enqueue again: %w", err)
+	}
+	err := s.settle(ctx)
+	return s.outcomes(), err
 }
 
 func (s *stage) boundaries() []Boundary {

@@ -21,11 +21,15 @@ type Scenario struct {
 	// Check returns an error if the invariant is broken. It is called when all
 	// the work has ended, with the last outcome of each job, oldest job first.
 	Check func(ctx context.Context, jobs []Outcome) error
+	// EnqueueAgain, if set, enqueues the same work once more, as a repeated request
+	// or webhook would, and adds the fault [Duplicate] to the sweep. Leave it nil
+	// only if the work cannot be enqueued twice, or should then happen twice.
+	EnqueueAgain func(ctx context.Context) error
 	// Close, if set, is called when the run is over.
 	Close func()
 }
 
-// Fault is what a sweep does to an attempt at a boundary.
+// Fault is what a sweep does to a scenario.
 type Fault string
 
 const (
@@ -34,6 +38,9 @@ const (
 	// Takeover freezes the attempt, lets a successor finish the work, and then
 	// wakes the attempt, which does not know that it has lost the job.
 	Takeover Fault = "takeover"
+	// Duplicate calls Scenario.EnqueueAgain once the work has ended, and runs what
+	// that adds. It catches an effect that needs a scope. Its trial has no Boundary.
+	Duplicate Fault = "duplicate job"
 )
 
 // Boundary is a point in a handler at which a fault makes a difference.
@@ -67,13 +74,19 @@ type Trial struct {
 	Err error
 }
 
-func (t Trial) String() string { return fmt.Sprintf("%s %s", t.Fault, t.Boundary) }
+func (t Trial) String() string {
+	if t.Fault == Duplicate {
+		return string(t.Fault)
+	}
+	return fmt.Sprintf("%s %s", t.Fault, t.Boundary)
+}
 
 // Sweep tests that handlers keep an invariant whenever their worker fails.
 //
 // It runs a scenario once without faults, as [RunToEnd] does, to discover the
 // boundaries: before, inside and after each ledger call, and after each handler.
-// Then it runs it with a [Crash] and with a [Takeover] at each of them. It returns
+// Then it runs it with a [Crash] and with a [Takeover] at each of them, and last
+// with a [Duplicate] if the scenario has EnqueueAgain. It returns
 // those trials, and an error that names every one whose Check failed, or else
 // says why the sweep could not go on.
 //
@@ -90,22 +103,37 @@ func Sweep(ctx context.Context, setup func(ctx context.Context) (Scenario, error
 		return nil, fmt.Errorf("workertest: without any fault: %w", err)
 	}
 
+	var stages []*stage
+	boundaries := calm.boundaries()
+	for i := range boundaries {
+		stages = append(stages, &stage{fault: Crash, at: i + 1}, &stage{fault: Takeover, at: i + 1})
+	}
+	if calm.canDuplicate {
+		stages = append(stages, &stage{fault: Duplicate})
+	}
+
 	var trials []Trial
 	var failures []error
-	for i, expected := range calm.boundaries() {
-		for _, fault := range []Fault{Crash, Takeover} {
-			s := &stage{fault: fault, at: i + 1}
-			trial := Trial{Fault: fault, Boundary: expected}
-			if trial.Err, err = s.play(ctx, setup); err != nil {
-				return trials, errors.Join(append(failures, fmt.Errorf("workertest: could not finish the run with a %s: %w", trial, err))...)
-			}
-			// Keys and scopes may differ from run to run.
-			trial.Boundary = s.boundaries()[i]
-			trials = append(trials, trial)
-			if trial.Err != nil {
-				failures = append(failures, fmt.Errorf("workertest: broken by a %s: %w", trial, trial.Err))
-			}
+	for _, s := range stages {
+		trial := s.trial(boundaries)
+		if broken, err = s.play(ctx, setup); err != nil {
+			return trials, errors.Join(append(failures, fmt.Errorf("workertest: could not finish the run with a %s: %w", trial, err))...)
+		}
+		// Keys and scopes may differ from run to run.
+		trial = s.trial(s.boundaries())
+		trial.Err = broken
+		trials = append(trials, trial)
+		if broken != nil {
+			failures = append(failures, fmt.Errorf("workertest: broken by a %s: %w", trial, broken))
 		}
 	}
 	return trials, errors.Join(failures...)
+}
+
+// trial describes the stage, given the boundaries of a run.
+func (s *stage) trial(boundaries []Boundary) Trial {
+	if s.at == 0 {
+		return Trial{Fault: s.fault}
+	}
+	return Trial{Fault: s.fault, Boundary: boundaries[s.at-1]}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/fencepost-go/fencepost/internal/lease"
 )
 
-// Hooks let a test kit steer [Engine.RunOne]. Both may be nil.
+// Hooks let a test kit steer [Engine.RunOne]. Each may be nil.
 type Hooks struct {
 	// AtBoundary is called on the handler's goroutine at each boundary. It may
 	// block, or end the goroutine with runtime.Goexit.
@@ -18,6 +18,8 @@ type Hooks struct {
 	// While Frozen returns true, the handler learns of a lost lease only when the
 	// database refuses a write, as in a process that has only just woken.
 	Frozen func() bool
+	// Ended is called once the outcome is stored or refused.
+	Ended func(owner *effect.JobOwner)
 }
 
 // RunOne makes one attempt at a queued job, due or not, and returns its outcome as
@@ -32,7 +34,12 @@ func (e *Engine) RunOne(ctx context.Context, jobID int64, hooks Hooks) (out job.
 	}
 
 	on := defaultCallbacks()
-	on.end = func(a *execute.Attempt) { out = a.Outcome }
+	on.end = func(a *execute.Attempt) {
+		out = a.Outcome
+		if hooks.Ended != nil {
+			hooks.Ended(a.JobOwner)
+		}
+	}
 	if hooks.AtBoundary != nil {
 		on.boundary = func(ctx context.Context, b effect.Boundary) {
 			if owner, ok := effect.OwnerFrom(ctx).(*effect.JobOwner); ok {
