@@ -141,6 +141,27 @@ linters:
             - github.com/fencepost-go/fencepost/internal/effect$
             - github.com/fencepost-go/fencepost/internal/input$
             - github.com/fencepost-go/fencepost/internal/job$
+        request:
+          list-mode: lax
+          files: ["**/internal/request/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/internal/clock$
+            - github.com/fencepost-go/fencepost/internal/conn$
+            - github.com/fencepost-go/fencepost/internal/effect$
+            - github.com/fencepost-go/fencepost/internal/job$
+            - github.com/fencepost-go/fencepost/internal/lease$
+            - github.com/fencepost-go/fencepost/internal/store$
+        idempotency:
+          list-mode: lax
+          files: ["**/idempotency/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/ledger$
+            - github.com/fencepost-go/fencepost/internal/clock$
+            - github.com/fencepost-go/fencepost/internal/effect$
+            - github.com/fencepost-go/fencepost/internal/input$
+            - github.com/fencepost-go/fencepost/internal/request$
         worker:
           list-mode: lax
           files: ["**/worker/*.go", "!$test"]

@@ -23,21 +23,22 @@ const (
 
 // Effect is a row of the ledger.
 type Effect struct {
-	// Scope is what ledger.Scope named, or "fencepost.job:" and the job's id.
+	// Scope is what ledger.Scope named, or "fencepost.job:" and the job's id. That
+	// of an HTTP request starts with "fencepost.job:request:" and ends with its key.
 	Scope string `json:"scope"`
 	Key   string `json:"key"`
 	// Method is "once" or "external".
 	Method string `json:"method"`
 	State  string `json:"state"`
-	// InDoubt is true if the call's outcome is unknown, its worker is gone, or
-	// its result was lost. InProgress is true while a live worker is making it.
+	// InDoubt is true if the call's outcome is unknown, its caller is gone, or
+	// its result was lost. InProgress is true while a live caller is making it.
 	InDoubt    bool `json:"in_doubt"`
 	InProgress bool `json:"in_progress"`
 	// ResultLost is true if the call happened but its result could not be kept.
 	ResultLost bool `json:"result_lost"`
 	// Result is nil in a list if it takes more than 2 kB to store; [GetEffect] has it.
 	Result json.RawMessage `json:"result,omitempty"`
-	// JobID, FencingToken and Attempt name the claim that wrote the row last.
+	// JobID, FencingToken and Attempt name the claim that wrote the row last. JobID is 0 outside a job.
 	JobID        int64     `json:"job_id"`
 	FencingToken int64     `json:"fencing_token"`
 	Attempt      int       `json:"attempt"`

@@ -62,7 +62,7 @@ type Resolved struct {
 // An answer that the ledger already agrees with changes nothing. Set
 // [Answer.IfUpdatedAt] so that a repeated or late one cannot answer for a newer try.
 //
-// It refuses with [ErrInProgress] while a worker is making the call, and with
+// It refuses with [ErrInProgress] while a worker or another caller is making the call, and with
 // [ErrAlreadyDone] if the call is done and the answer says otherwise.
 func Resolve(ctx context.Context, db DB, scope, key string, answer Answer) (Resolved, error) {
 	if err := invalid(input.Key("scope", scope), input.Key("key", key), answer.tidy()); err != nil {
@@ -177,7 +177,7 @@ func (a Answer) news(e Effect) (bool, error) {
 	case a.Outcome == DidNotHappen && e.State == EffectDone:
 		return false, refuse(ErrAlreadyDone, "%s is known to have happened", e.name())
 	case e.InProgress:
-		return false, refuse(ErrInProgress, "job %d is making the call for %s now; try again when it has ended", e.JobID, e.name())
+		return false, refuse(ErrInProgress, "%s is making the call for %s now; try again when it has ended", effect.WriterName(e.JobID), e.name())
 	case !a.IfUpdatedAt.IsZero() && !a.IfUpdatedAt.Equal(e.UpdatedAt):
 		return false, refuse(ErrStale, "%s has changed since it was read; look at it again before answering", e.name())
 	}
@@ -206,6 +206,9 @@ func resolve(ctx context.Context, q *store.Queries, e Effect, a Answer) (Resolve
 		row.NextKey = effect.NextKey(e.IdempotencyKey)
 	}
 	if err := q.AdminAnswer(ctx, row); err != nil {
+		return Resolved{}, err
+	}
+	if err := q.AdminKeepRequest(ctx, store.AdminKeepRequestParams{Scope: e.Scope, Key: e.Key}); err != nil {
 		return Resolved{}, err
 	}
 	message := strings.TrimSuffix(fmt.Sprintf("%s: %s: %s", e.name(), strings.ReplaceAll(string(a.Outcome), "_", " "), a.Note), ": ")

@@ -80,7 +80,8 @@ WITH old_buckets AS (
     RETURNING 1
 )
 SELECT greatest((SELECT count(*) FROM old_buckets), (SELECT count(*) FROM old_workers),
-    (SELECT count(*) FROM old_activity), (SELECT count(*) FROM old_pauses))::integer AS most;
+    (SELECT count(*) FROM old_activity), (SELECT count(*) FROM old_pauses),
+    fencepost.prune_requests(sqlc.arg(batch)::integer))::integer AS most;
 
 -- name: TransactionAge :one
 SELECT (date_part('epoch', clock_timestamp() - transaction_timestamp()) * 1000000)::bigint AS age_us;

@@ -1,4 +1,4 @@
-// Package ledger makes a job's side effects safe to retry.
+// Package ledger makes side effects safe to retry, in a job or anywhere else.
 //
 // [Once] and [OnceValue] are for writes to the job's own PostgreSQL database:
 // they commit at most once per key, through crashes, retries and takeovers.
@@ -8,8 +8,8 @@
 //
 // A key belongs to its job unless [Scope] names a business entity, which makes
 // it hold across all jobs. Keys and scopes are 1 to 512 bytes of UTF-8 without
-// NUL, compared exactly. All calls need the context that a worker passed to a
-// handler, and none may be made inside another. A key that succeeds twice in one
+// NUL, compared exactly. All calls need the context of a job's handler, of a request
+// under package idempotency, or from [With], and none may be made inside another. A key that succeeds twice in one
 // attempt runs its function once, and logs the warning ledger_key_reused.
 package ledger
 
@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	// ErrLeaseLost means that this attempt no longer owns the job, and can
+	// ErrLeaseLost means that this attempt no longer owns its job or request, and can
 	// commit nothing more. From External it may come after the call was made, which
 	// is then in doubt. Return it from the handler. It is the same value as
 	// worker.ErrLeaseLost.
@@ -30,6 +30,11 @@ var (
 	// goes to dead until an operator resolves the call.
 	ErrInDoubt = job.ErrInDoubt
 
+	// ErrInProgress means that another job or caller is making the same external
+	// call now. Outside a job, try again later: answer 409, or leave the message
+	// to be delivered again. A job's handler returns it, and is requeued.
+	ErrInProgress = effect.ErrInProgress
+
 	// ErrMismatch means that the key was first used with another [Fingerprint],
 	// or by the other one of Once and External. The error is permanent.
 	ErrMismatch = effect.ErrMismatch
@@ -39,6 +44,6 @@ var (
 	// is not repeated and the error is permanent; an operator can supply the result.
 	ErrResultLost = effect.ErrResultLost
 
-	// ErrNoJob means that the context did not come from a worker's handler.
+	// ErrNoJob means that the context did not come from a worker's handler. Outside a job, call [With].
 	ErrNoJob = effect.ErrNoOwner
 )

@@ -19,7 +19,8 @@ type Call struct {
 	// key was first used. It is zero on the first try.
 	SinceFirstTry time.Duration
 	// FencingToken is the job's, for a system that can refuse an older one.
-	// Tokens order the attempts of one job, not those of different jobs.
+	// Tokens order the attempts of one job, not those of different jobs. A
+	// request's tokens order its attempts likewise, and under [With] it is 0.
 	FencingToken int64
 }
 
@@ -33,8 +34,8 @@ type Call struct {
 // idempotency key and Call.InDoubt set; see [ResendWithin] and [AtMostOnce].
 // Return a definite refusal, such as a declined card, as a result.
 //
-// While another job is making the same call, External returns an error that,
-// returned from the handler, requeues this job without spending an attempt.
+// While another job or caller is making the same call, External returns [ErrInProgress],
+// which, returned from a job's handler, requeues the job without spending an attempt.
 // While another goroutine of this attempt is making it, External waits.
 func External[T any](ctx context.Context, key string, fn func(ctx context.Context, call Call) (T, error), opts ...ExternalOption) (T, error) {
 	return effect.External(ctx, request(key, fn != nil, opts), func(ctx context.Context, call effect.Call) (T, error) {

@@ -28,6 +28,8 @@ type Calls struct {
 	done      []ID
 	successes map[ID]int
 	warnings  []string
+	// unsettled has the calls that were last found in progress or in doubt.
+	unsettled map[ID]bool
 }
 
 // takeTurn waits until no other goroutine of the owner is making the call.
@@ -74,7 +76,26 @@ func (c *Calls) addDone(id ID) int {
 		c.successes = map[ID]int{}
 	}
 	c.successes[id]++
+	delete(c.unsettled, id)
 	return c.successes[id]
+}
+
+func (c *Calls) addUnsettled(id ID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.unsettled == nil {
+		c.unsettled = map[ID]bool{}
+	}
+	if len(c.unsettled) < mostCounted {
+		c.unsettled[id] = true
+	}
+}
+
+// Unsettled reports whether a call was last found in progress or in doubt, so that a later try may fare otherwise.
+func (c *Calls) Unsettled() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.unsettled) > 0
 }
 
 // Done returns the latest effects that the ledger has told the owner are done, so

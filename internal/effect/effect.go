@@ -64,9 +64,9 @@ type effect struct {
 type insideKey struct{}
 
 func newEffect(ctx context.Context, method string, req Request) (*effect, error) {
-	owner := OwnerFrom(ctx)
-	if owner == nil {
-		return nil, ErrNoOwner
+	owner, err := ownerFor(ctx, &req)
+	if err != nil {
+		return nil, err
 	}
 	e := &effect{Request: req, owner: owner, env: owner.Env(), writer: owner.Writer(), method: method}
 	e.Isolation = cmp.Or(e.Isolation, pgx.ReadCommitted)
@@ -138,10 +138,10 @@ func (e *effect) idleMillis() int32 {
 func (e *effect) matches(row store.GetEffectRow) error {
 	switch {
 	case row.Method != e.method:
-		return retry.Permanent(e.wrap(fmt.Errorf("%w: job %d used it with %q, and this call is %q",
-			ErrMismatch, row.JobID, row.Method, e.method)))
+		return retry.Permanent(e.wrap(fmt.Errorf("%w: %s used it with %q, and this call is %q",
+			ErrMismatch, WriterName(row.JobID), row.Method, e.method)))
 	case e.Fingerprint.differsFrom(Fingerprint{JSON: row.Fingerprint, Content: row.ContentHash}):
-		return retry.Permanent(e.wrap(fmt.Errorf("%w: job %d used it with another fingerprint", ErrMismatch, row.JobID)))
+		return retry.Permanent(e.wrap(fmt.Errorf("%w: %s used it with another fingerprint", ErrMismatch, WriterName(row.JobID))))
 	}
 	return nil
 }

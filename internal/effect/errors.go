@@ -6,8 +6,17 @@ import "errors"
 var (
 	ErrMismatch   = errors.New("the key was first used for something else")
 	ErrResultLost = errors.New("the call happened, but its result could not be kept")
-	ErrNoOwner    = errors.New("fencepost: a ledger call needs the context of a running job; use the one passed to the handler")
+	ErrInProgress = errors.New("another caller is making this call now")
+	ErrNoOwner    = errors.New("fencepost: a ledger call needs the context of a running job; use the one passed to the handler, " +
+		"or outside a job call ledger.With(ctx, pool)")
 )
+
+// inProgressError is an [ErrInProgress] that wraps nothing but a job's snooze, if that.
+type inProgressError struct{ error }
+
+func (e inProgressError) Is(target error) bool { return target == ErrInProgress }
+
+func (e inProgressError) Unwrap() error { return e.error }
 
 // NotAppliedError marks an error as proof that a try of an external call had no effect.
 type NotAppliedError struct{ Err error }

@@ -26,11 +26,11 @@ func (e *effect) readCommitted(ctx context.Context) (store.GetEffectRow, error) 
 			err = backoff.Permanent(err)
 		}
 		return row, err
-	}, pauses(ctx))
+	}, Pauses(ctx))
 }
 
-// pauses spaces the tries at a statement, until ctx ends.
-func pauses(ctx context.Context) backoff.BackOff {
+// Pauses spaces the tries at a statement, until ctx ends.
+func Pauses(ctx context.Context) backoff.BackOff {
 	pause := backoff.NewExponentialBackOff(backoff.WithInitialInterval(10*time.Millisecond), backoff.WithMaxInterval(time.Second),
 		backoff.WithMaxElapsedTime(0))
 	return backoff.WithContext(pause, ctx)
@@ -43,7 +43,7 @@ func (e *effect) explain(ctx context.Context, err error, broken bool) error {
 	code := store.Code(err)
 	suspect := broken || e.owner.Lost() || code == store.CodeFenced || code == store.CodeSerialization
 	if !suspect || e.stale {
-		return err
+		return e.hintMigration(err)
 	}
 	detached, cancel := context.WithTimeout(context.WithoutCancel(ctx), readTimeout)
 	defer cancel()

@@ -89,7 +89,7 @@ func (e *effect) recordIntent(ctx context.Context, decodeProblem func([]byte) st
 	case row.State == stateDone:
 		e.replayed = true
 		return t, row.Result, e.keepReplayed(ctx, lt, row)
-	case row.State == stateCalling && row.WriterLive && row.JobID != w.JobID:
+	case row.State == stateCalling && row.WriterLive && (row.JobID != w.JobID || row.LeaseToken != w.LeaseToken):
 		return t, nil, e.inProgress(row.JobID)
 	case t.call.InDoubt && e.AtMostOnce:
 		return t, nil, e.park(ctx, lt, "", e.inDoubt("AtMostOnce forbids another try"))
@@ -101,6 +101,7 @@ func (e *effect) recordIntent(ctx context.Context, decodeProblem func([]byte) st
 	return t, nil, t.commitIntent(ctx, lt, append(e.keepFor(ctx, row, row.JobID), func(q *store.Queries) error {
 		return q.CallAgain(ctx, store.CallAgainParams{
 			JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, Attempt: w.Attempt, Scope: id.Scope, Key: id.Key,
+			IdleMs: e.idleMillis(),
 		})
 	})...)
 }
@@ -136,15 +137,24 @@ func (e *effect) park(ctx context.Context, lt *ledgerTx, decodeProblem string, w
 }
 
 func (e *effect) inDoubt(why string) error {
-	return retry.Permanent(fmt.Errorf("%w: key %.80q: %s, so an operator must resolve it; see \"fencepost jobs show %d\"",
-		job.ErrInDoubt, e.Key, why, e.writer.JobID))
+	e.owner.Calls().addUnsettled(ID(e.id()))
+	where := fmt.Sprintf(`see "fencepost jobs show %d"`, e.writer.JobID)
+	if e.writer.JobID == 0 {
+		where = fmt.Sprintf("it is among the calls in doubt, in the scope %q", e.id().Scope)
+	}
+	return retry.Permanent(fmt.Errorf("%w: key %.80q: %s, so an operator must resolve it; %s", job.ErrInDoubt, e.Key, why, where))
 }
 
 func (e *effect) resultLost(why string) error {
+	e.owner.Calls().addUnsettled(ID(e.id()))
 	return retry.Permanent(e.wrap(fmt.Errorf("%w: %s", ErrResultLost, why)))
 }
 
 func (e *effect) inProgress(jobID int64) error {
-	wait := job.SnoozeError{Delay: time.Second/2 + rand.N(time.Second/2)}
-	return e.wrap(fmt.Errorf("job %d is making this call now: %w", jobID, wait))
+	e.owner.Calls().addUnsettled(ID(e.id()))
+	err := fmt.Errorf("%s is making this call now", WriterName(jobID))
+	if e.writer.JobID != 0 {
+		err = fmt.Errorf("%s: %w", err.Error(), job.SnoozeError{Delay: time.Second/2 + rand.N(time.Second/2)})
+	}
+	return e.wrap(inProgressError{err})
 }

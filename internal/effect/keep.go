@@ -14,11 +14,17 @@ var errPruned = errors.New("the row was pruned while it was being read")
 // completed. A row in the owner's own scope needs none, nor does one that only
 // the owner has written.
 func (e *effect) keepFor(ctx context.Context, row store.GetEffectRow, jobID int64) []store.Step {
-	if e.Scope == "" || row.JobID == e.writer.JobID {
+	if e.Scope == "" || jobID == 0 || row.JobID == e.writer.JobID {
 		return nil
 	}
+	return e.keep(ctx, store.KeepEffectParams{JobID: jobID})
+}
+
+// keep returns the step that makes a job or a request a user of the row.
+func (e *effect) keep(ctx context.Context, user store.KeepEffectParams) []store.Step {
+	user.Scope, user.Key = e.Scope, e.Key
 	return []store.Step{func(q *store.Queries) error {
-		kept, err := q.KeepEffect(ctx, store.KeepEffectParams{Scope: e.Scope, Key: e.Key, JobID: jobID})
+		kept, err := q.KeepEffect(ctx, user)
 		if err == nil && !kept {
 			return errPruned
 		}
@@ -30,6 +36,9 @@ func (e *effect) keepFor(ctx context.Context, row store.GetEffectRow, jobID int6
 // later, a retry would repeat the effect, and the completion would think it lost.
 func (e *effect) keepReplayed(ctx context.Context, lt *ledgerTx, row store.GetEffectRow) error {
 	steps := e.keepFor(ctx, row, e.writer.JobID)
+	if request := e.owner.OwnScope(); e.writer.JobID == 0 && request != "" && e.Scope != "" {
+		steps = e.keep(ctx, store.KeepEffectParams{Request: request})
+	}
 	if len(steps) == 0 {
 		return nil
 	}

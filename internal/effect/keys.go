@@ -11,6 +11,9 @@ import (
 // scopes may not start with it.
 const JobScopePrefix = "fencepost.job:"
 
+// RequestScopePrefix starts the scope of ledger rows that belong to one HTTP request.
+const RequestScopePrefix = JobScopePrefix + "request:"
+
 // JobScope is the scope of a job's own ledger rows.
 func JobScope(jobID int64) string { return JobScopePrefix + strconv.FormatInt(jobID, 10) }
 
@@ -18,6 +21,12 @@ func JobScope(jobID int64) string { return JobScopePrefix + strconv.FormatInt(jo
 // were enqueued together share a seed, so the id goes in as well.
 func JobKey(seed [16]byte, jobID int64, key string) string {
 	return derive("job", string(seed[:]), strconv.FormatInt(jobID, 10), key)
+}
+
+// RequestKey derives the idempotency key of a call in a request's own scope. Nothing in it
+// is random, so a provider recognises a retry even if a failover has lost the request's record.
+func RequestKey(namespace, scope string, fingerprint []byte, key string) string {
+	return derive("request", namespace, scope, string(fingerprint), key)
 }
 
 // ScopedKey derives the idempotency key of a call in a named scope.

@@ -140,7 +140,9 @@ func (e *effect) runUserFunc(ctx context.Context, lt *ledgerTx, fn txFunc) (stri
 	pool := e.pool()
 	waits := pool.waits()
 
-	result, err := fn(context.WithValue(ctx, insideKey{}, e), lt.tx)
+	inside, cancel := e.inside(ctx)
+	defer cancel()
+	result, err := fn(inside, lt.tx)
 
 	if lt.tx.endedByUser(ctx, err) {
 		return "", retry.Permanent(e.wrap(errors.Join(errEnded, err)))

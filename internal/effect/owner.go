@@ -13,7 +13,7 @@ import (
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
-// Env is what the owners of one worker share.
+// Env is what the owners of one worker, middleware or ledger.With share.
 type Env struct {
 	Pool      *pgxpool.Pool
 	Borrower  conn.Borrower
@@ -37,6 +37,7 @@ type Owner interface {
 	Calls() *Calls
 
 	// Writer is the claim that the owner's ledger rows name, and the gate checks.
+	// Its JobID is 0 outside a job, and its FencingToken 0 outside a request too.
 	Writer() lease.Claim
 	// OwnScope is the scope of a call that names none, and OwnIdempotencyKey
 	// derives the idempotency key of an external call in that scope.
@@ -52,15 +53,23 @@ type Owner interface {
 	Log(ctx context.Context, level slog.Level, event string, attrs ...slog.Attr)
 }
 
-type ownerKey struct{}
+// binding is whom the ledger calls of a context act for: its owner if there is one, or else its caller.
+type binding struct {
+	owner  Owner
+	caller *Caller
+}
+
+type bindingKey struct{}
+
+func bindingFrom(ctx context.Context) binding {
+	b, _ := ctx.Value(bindingKey{}).(binding)
+	return b
+}
 
 // WithOwner returns a context whose ledger calls act for owner, or for nobody if that is nil.
 func WithOwner(ctx context.Context, owner Owner) context.Context {
-	return context.WithValue(ctx, ownerKey{}, owner)
+	return context.WithValue(ctx, bindingKey{}, binding{owner: owner})
 }
 
-// OwnerFrom returns the owner in ctx, or nil.
-func OwnerFrom(ctx context.Context) Owner {
-	owner, _ := ctx.Value(ownerKey{}).(Owner)
-	return owner
-}
+// OwnerFrom returns the job or request in ctx, or nil.
+func OwnerFrom(ctx context.Context) Owner { return bindingFrom(ctx).owner }

@@ -72,7 +72,9 @@ func perform[T any](ctx context.Context, t try, fn func(context.Context, Call) (
 	if callErr != nil {
 		callErr = NotAppliedError{callErr}
 	} else {
-		v, callErr = fn(context.WithValue(ctx, insideKey{}, t.effect), t.call)
+		inside, cancel := t.inside(ctx)
+		defer cancel()
+		v, callErr = fn(inside, t.call)
 	}
 	var keepErr error
 	if callErr == nil {
@@ -107,7 +109,7 @@ func perform[T any](ctx context.Context, t try, fn func(context.Context, Call) (
 	return v, nil
 }
 
-var errSuperseded = errors.New("another job or an operator has taken over the call")
+var errSuperseded = errors.New("another caller or an operator has taken over the call")
 
 // record stores how the try ended. It ignores the handler's cancellation, so
 // that a call that succeeds during shutdown is kept, and it outlasts a short outage.
@@ -123,7 +125,7 @@ func (t try) record(ctx context.Context, end ending) error {
 			return backoff.Permanent(err)
 		}
 		return err
-	}, pauses(limit))
+	}, Pauses(limit))
 	if err == nil {
 		return nil
 	}

@@ -72,7 +72,7 @@ func (r *Runner) skip(c call, hint string) {
 
 func (r *Runner) run(c call) {
 	defer r.startNext()
-	// The job is over, so ledger calls are refused as outside one.
+	// The job is over, so ledger calls need ledger.With, as anywhere outside one.
 	ctx, cancel := context.WithTimeout(effect.WithOwner(context.WithoutCancel(c.ctx), nil), timeout)
 	defer cancel()
 	defer func() {

@@ -54,7 +54,8 @@ SELECT e.scope, e.key, e.method, e.state, e.job_id, e.fencing_token, e.attempt, 
     coalesce(CASE WHEN $1::boolean OR pg_column_size(e.result) <= 2000 THEN e.result::text END, '')::text AS result,
     (e.method = 'external' AND e.state = 'done' AND e.result IS NULL)::boolean AS result_lost,
     (e.state = 'calling' AND coalesce((SELECT j.lease_token = e.lease_token AND j.lease_expires_at > clock_timestamp()
-        FROM fencepost.jobs j WHERE j.id = e.job_id), false))::boolean AS in_progress
+        FROM fencepost.jobs j WHERE j.id = e.job_id),
+        fencepost.caller_live(e.job_id, e.fencing_token, e.lease_token, e.held_until)))::boolean AS in_progress
 FROM (
     SELECT unnest($2::text[]) AS scope, unnest($3::text[]) AS key,
         generate_subscripts($3::text[], 1) AS place
@@ -680,7 +681,8 @@ func (q *Queries) AdminWalkRunning(ctx context.Context, arg AdminWalkRunningPara
 const adminWalkUnresolved = `-- name: AdminWalkUnresolved :many
 SELECT e.scope, e.key, e.job_id, e.state, e.created_at,
     (e.state <> 'calling' OR NOT coalesce((SELECT j.lease_token = e.lease_token AND j.lease_expires_at > statement_timestamp()
-        FROM fencepost.jobs j WHERE j.id = e.job_id), false))::boolean AS in_doubt
+        FROM fencepost.jobs j WHERE j.id = e.job_id),
+        fencepost.caller_live(e.job_id, e.fencing_token, e.lease_token, e.held_until)))::boolean AS in_doubt
 FROM fencepost.side_effects e
 WHERE (e.state IN ('calling', 'unknown') OR (e.state = 'done' AND e.last_error IS NOT NULL))
     AND e.created_at >= $1::timestamptz

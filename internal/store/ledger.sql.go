@@ -13,8 +13,10 @@ const callAgain = `-- name: CallAgain :exec
 UPDATE fencepost.side_effects e
 SET state = 'calling', job_id = $1::bigint, fencing_token = $2::bigint,
     lease_token = $3::bigint, attempt = $4::integer,
-    tries = e.tries + 1, first_try_at = coalesce(e.first_try_at, statement_timestamp()), updated_at = statement_timestamp()
-WHERE e.scope = $5::text AND e.key = $6::text
+    tries = e.tries + 1, first_try_at = coalesce(e.first_try_at, statement_timestamp()), updated_at = statement_timestamp(),
+    held_until = CASE WHEN $1::bigint = 0 THEN statement_timestamp() + $5::integer * interval '1 millisecond' END,
+    request = coalesce(CASE WHEN $1::bigint = 0 THEN fencepost.request_of($3::bigint) END, e.request)
+WHERE e.scope = $6::text AND e.key = $7::text
 `
 
 type CallAgainParams struct {
@@ -22,6 +24,7 @@ type CallAgainParams struct {
 	FencingToken int64
 	LeaseToken   int64
 	Attempt      int32
+	IdleMs       int32
 	Scope        string
 	Key          string
 }
@@ -32,6 +35,7 @@ func (q *Queries) CallAgain(ctx context.Context, arg CallAgainParams) error {
 		arg.FencingToken,
 		arg.LeaseToken,
 		arg.Attempt,
+		arg.IdleMs,
 		arg.Scope,
 		arg.Key,
 	)
@@ -42,7 +46,7 @@ const endCall = `-- name: EndCall :execrows
 UPDATE fencepost.side_effects e
 SET state = $1::text, result = nullif($2::text, '')::json,
     last_error = nullif($3::text, ''), lease_token = e.lease_token, updated_at = statement_timestamp(),
-    parked_jobs = CASE WHEN $4::boolean
+    parked_jobs = CASE WHEN $4::boolean AND e.job_id <> 0
         THEN array_append(array_remove(e.parked_jobs, e.job_id), e.job_id) ELSE e.parked_jobs END
 WHERE e.scope = $5::text AND e.key = $6::text AND e.tries = $7::integer
     AND e.job_id = $8::bigint AND e.lease_token = $9::bigint
@@ -93,7 +97,8 @@ SELECT e.job_id, e.fencing_token, coalesce(e.lease_token, 0)::bigint AS lease_to
     coalesce(e.last_error, '')::text AS last_error,
     coalesce(date_part('epoch', clock_timestamp() - e.first_try_at) * 1000000, 0)::bigint AS age_us,
     coalesce((SELECT j.lease_token = e.lease_token AND j.lease_expires_at > clock_timestamp()
-        FROM fencepost.jobs j WHERE j.id = e.job_id), false)::boolean AS writer_live
+        FROM fencepost.jobs j WHERE j.id = e.job_id),
+        fencepost.caller_live(e.job_id, e.fencing_token, e.lease_token, e.held_until))::boolean AS writer_live
 FROM fencepost.side_effects e WHERE e.scope = $1::text AND e.key = $2::text
 `
 
@@ -144,22 +149,28 @@ WITH found AS MATERIALIZED (
     SELECT e.scope, e.key FROM fencepost.side_effects e
     WHERE e.scope = $1::text AND e.key = $2::text FOR KEY SHARE
 ), noted AS (
-    INSERT INTO fencepost.effect_users (job_id, scope, key)
-    SELECT $3::bigint, found.scope, found.key FROM found ON CONFLICT DO NOTHING
+    INSERT INTO fencepost.effect_users (job_id, request, scope, key)
+    SELECT $3::bigint, $4::text, found.scope, found.key FROM found ON CONFLICT DO NOTHING
 )
 SELECT EXISTS (SELECT FROM found) AS kept
 `
 
 type KeepEffectParams struct {
-	Scope string
-	Key   string
-	JobID int64
+	Scope   string
+	Key     string
+	JobID   int64
+	Request string
 }
 
-// Keeps the row from the pruner until the job has completed, and reports whether it
+// Keeps the row from the pruner until the job or request has completed, and reports whether it
 // is still there. The lock holds off only a DELETE, so replays do not wait for each other.
 func (q *Queries) KeepEffect(ctx context.Context, arg KeepEffectParams) (bool, error) {
-	row := q.db.QueryRow(ctx, keepEffect, arg.Scope, arg.Key, arg.JobID)
+	row := q.db.QueryRow(ctx, keepEffect,
+		arg.Scope,
+		arg.Key,
+		arg.JobID,
+		arg.Request,
+	)
 	var kept bool
 	err := row.Scan(&kept)
 	return kept, err
@@ -181,17 +192,21 @@ func (q *Queries) LockEffect(ctx context.Context, arg LockEffectParams) error {
 
 const openEffect = `-- name: OpenEffect :many
 INSERT INTO fencepost.side_effects (job_id, fencing_token, lease_token, attempt, scope, key, method, state,
-    fingerprint, content_hash, idempotency_key, tries, first_try_at)
+    fingerprint, content_hash, idempotency_key, tries, first_try_at, held_until, request)
 SELECT $1::bigint, $2::bigint, $3::bigint, $4::integer,
     $5::text, $6::text, $7::text,
     CASE $7::text WHEN 'once' THEN 'done' ELSE 'calling' END,
     nullif($8::text, ''), nullif($9::text, ''), nullif($10::text, ''),
     CASE $7::text WHEN 'external' THEN 1 END,
-    CASE $7::text WHEN 'external' THEN statement_timestamp() END
+    CASE $7::text WHEN 'external' THEN statement_timestamp() END,
+    CASE WHEN $1::bigint = 0 AND $7::text = 'external'
+        THEN statement_timestamp() + $11::integer * interval '1 millisecond' END,
+    CASE WHEN $1::bigint = 0 AND $2::bigint > 0 THEN fencepost.request_of($3::bigint) END
 WHERE fencepost.enter_ledger($1::bigint, $2::bigint, $3::bigint,
     $11::integer) > interval '0'
 ON CONFLICT (scope, key) DO NOTHING
-RETURNING ctid::text AS address, set_config('fencepost.own_role', current_setting('role'), true)::text AS own_role
+RETURNING ctid::text AS address, set_config('fencepost.own_role', current_setting('role'), true)::text AS own_role,
+    (CASE WHEN fencing_token = 0 THEN fencepost.tag_deadline($11::integer) ELSE '' END)::text AS tag
 `
 
 type OpenEffectParams struct {
@@ -211,6 +226,7 @@ type OpenEffectParams struct {
 type OpenEffectRow struct {
 	Address string
 	OwnRole string
+	Tag     string
 }
 
 // Begins a ledger transaction and, if the lease is live, takes the key. A rival
@@ -237,7 +253,7 @@ func (q *Queries) OpenEffect(ctx context.Context, arg OpenEffectParams) ([]OpenE
 	var items []OpenEffectRow
 	for rows.Next() {
 		var i OpenEffectRow
-		if err := rows.Scan(&i.Address, &i.OwnRole); err != nil {
+		if err := rows.Scan(&i.Address, &i.OwnRole, &i.Tag); err != nil {
 			return nil, err
 		}
 		items = append(items, i)
@@ -251,14 +267,15 @@ func (q *Queries) OpenEffect(ctx context.Context, arg OpenEffectParams) ([]OpenE
 const parkOnCall = `-- name: ParkOnCall :exec
 UPDATE fencepost.side_effects e
 SET state = CASE e.state WHEN 'calling' THEN 'unknown' ELSE e.state END,
-    parked_jobs = array_append(array_remove(e.parked_jobs, $1::bigint), $1::bigint),
+    parked_jobs = CASE $1::bigint WHEN 0 THEN e.parked_jobs
+        ELSE array_append(array_remove(e.parked_jobs, $1::bigint), $1::bigint) END,
     result = CASE WHEN $2::text = '' THEN e.result END,
     last_error = coalesce(nullif($2::text, ''), e.last_error)
-WHERE e.scope = $3::text AND e.key = $4::text AND EXISTS (
+WHERE e.scope = $3::text AND e.key = $4::text AND (EXISTS (
     SELECT FROM fencepost.jobs j
     WHERE j.id = $1::bigint AND j.fencing_token = $5::bigint
         AND j.lease_token = $6::bigint
-    FOR KEY SHARE)
+    FOR KEY SHARE) OR $1::bigint = 0 AND fencepost.lock_caller($5::bigint, $6::bigint))
 `
 
 type ParkOnCallParams struct {

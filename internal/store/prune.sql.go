@@ -151,7 +151,8 @@ WITH old_buckets AS (
     RETURNING 1
 )
 SELECT greatest((SELECT count(*) FROM old_buckets), (SELECT count(*) FROM old_workers),
-    (SELECT count(*) FROM old_activity), (SELECT count(*) FROM old_pauses))::integer AS most
+    (SELECT count(*) FROM old_activity), (SELECT count(*) FROM old_pauses),
+    fencepost.prune_requests($1::integer))::integer AS most
 `
 
 // Deletes rows that no longer mean anything, and returns the most from one table.

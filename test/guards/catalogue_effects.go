@@ -18,6 +18,6 @@ func effectGuards() []guard {
 		{"effects: isolation of a hold", test{"worker", "TestHoldRateWorksWhenTheDatabaseDefaultsToRepeatableRead"},
 			goFunc("worker", "holdRate").replace("IsoLevel: pgx.ReadCommitted", "")},
 		{"effects: tries without a time cap", test{effect, "TestPausesLastAsLongAsTheirContext"},
-			goFunc(effect, "pauses").replace("WithMaxElapsedTime(0)", "WithMaxElapsedTime(15*time.Minute)")},
+			goFunc(effect, "Pauses").replace("WithMaxElapsedTime(0)", "WithMaxElapsedTime(15*time.Minute)")},
 	}
 }

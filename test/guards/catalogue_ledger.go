@@ -25,6 +25,6 @@ func ledgerGuards() []guard {
 		{"doubt that outlasts a refusal", model, goFunc("internal/effect", "perform").replace("notApplied && !t.call.InDoubt", "notApplied")},
 		{"second answer for a result that does not decode", test{"admin", "TestAResultOfTheWrongShapeCanBeAnsweredAgain"},
 			goFunc("internal/effect", "effect.recordIntent").replace(`decodeProblem(row.Result) != ""`, "false")},
-		{"wait for a call in progress", model, goFunc("internal/effect", "effect.recordIntent").replace("row.WriterLive && row.JobID != w.JobID", "false")},
+		{"wait for a call in progress", model, goFunc("internal/effect", "effect.recordIntent").replace("row.WriterLive &&", "false &&")},
 	}
 }
