@@ -13,7 +13,7 @@ import (
 
 func TestPausesLastAsLongAsTheirContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pause := pauses(t.Context())
+		pause := Pauses(t.Context())
 		time.Sleep(time.Hour)
 		if pause.NextBackOff() == backoff.Stop {
 			t.Error("the tries stopped")
