@@ -24,7 +24,7 @@ func Cancel(ctx context.Context, db DB, id int64, note string) error {
 // repeated, and a job parked on a call in doubt parks again: see [Resolve].
 //
 // A job in another state gives [ErrWrongState], and one whose unique key a twin
-// has taken gives [ErrDuplicate].
+// has taken, or that a newer debounced job has superseded, gives [ErrDuplicate].
 func Retry(ctx context.Context, db DB, id int64, note string) error {
 	return retrying.one(ctx, db, id, note)
 }
@@ -105,6 +105,10 @@ func requeue(ctx context.Context, q *store.Queries, jobs []lockedJob, note strin
 	var ids []int64
 	var refused []Refusal
 	for _, j := range jobs {
+		if j.SupersededBy != 0 {
+			refused = append(refused, Refusal{j.ID, j.SupersededBy, fmt.Sprintf("job %d has started with newer args for its debounce key", j.SupersededBy)})
+			continue
+		}
 		key := uniqueKey{j.Kind, j.UniqueKey}
 		if twin, taken := holders[key]; taken {
 			refused = append(refused, twin.refusal(j))

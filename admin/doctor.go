@@ -194,8 +194,8 @@ func checkBloat(ctx context.Context, db DB) (found []Finding, err error) {
 }
 
 func checkUnserved(ctx context.Context, db DB) ([]Finding, error) {
-	unserved, err := read(ctx, db, func(q *store.Queries) ([]Unserved, error) { return unservedKinds(ctx, q) })
-	return collect(unserved, func(u Unserved) Finding {
+	stats, err := Stats(ctx, db)
+	return collect(stats.Unserved, func(u Unserved) Finding {
 		return failure(`Start a worker that handles this kind and queue, or cancel the jobs with "fencepost jobs cancel".`,
 			"no live worker handles kind %q in queue %q: %s due, the oldest for %s", u.Kind, u.Queue, u.Due, u.OldestWait.Round(time.Second))
 	}), err

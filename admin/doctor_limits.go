@@ -24,23 +24,6 @@ func checkPausedOrders(ctx context.Context, db DB) ([]Finding, error) {
 	}), err
 }
 
-// unservedKinds returns the kinds with due jobs that no live worker would claim.
-func unservedKinds(ctx context.Context, q *store.Queries) ([]Unserved, error) {
-	c, err := takeCensus(ctx, q)
-	if err != nil {
-		return nil, err
-	}
-	if c, err = c.byClaimingQueue(ctx, q); err != nil {
-		return nil, err
-	}
-	fleet, err := workers(ctx, q)
-	if err != nil {
-		return nil, err
-	}
-	now, err := q.AdminNow(ctx)
-	return c.unserved(fleet, now), err
-}
-
 // byClaimingQueue returns the due jobs under the queue whose workers claim them. For the jobs of
 // a limited kind, and for those that still have a limit key, that is the kind's present queue.
 func (c census) byClaimingQueue(ctx context.Context, q *store.Queries) (census, error) {

@@ -74,8 +74,12 @@ func Stats(ctx context.Context, db DB) (Overview, error) {
 		if o.At, err = q.AdminNow(ctx); err != nil {
 			return o, err
 		}
+		claimed, err := c.byClaimingQueue(ctx, q)
+		if err != nil {
+			return o, err
+		}
 		known, err := q.AdminKnownQueues(ctx)
-		o.Queues, o.Unserved = c.queues(known, o.At), c.unserved(o.Workers, o.At)
+		o.Queues, o.Unserved = c.queues(known, o.At), claimed.unserved(o.Workers, o.At)
 		return o, err
 	})
 }

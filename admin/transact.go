@@ -19,23 +19,24 @@ const (
 )
 
 // Plans are made for the values at hand, and held to indexes because the
-// statistics of a queue are often out of date.
+// statistics of a queue are often out of date. In its exec and simple modes, pgx
+// reads times as text, and only in the ISO style.
 var (
 	readSettings = store.AdminSwapSettingsParams{
-		Names:    []string{"plan_cache_mode", "jit", "max_parallel_workers_per_gather", "enable_seqscan", "enable_bitmapscan", "enable_sort"},
-		Settings: []string{"force_custom_plan", "off", "0", "off", "off", "off"},
+		Names:    []string{"DateStyle", "plan_cache_mode", "jit", "max_parallel_workers_per_gather", "enable_seqscan", "enable_bitmapscan", "enable_sort"},
+		Settings: []string{"ISO", "force_custom_plan", "off", "0", "off", "off", "off"},
 	}
 	scanSettings = store.AdminSwapSettingsParams{
-		Names:    []string{"plan_cache_mode", "jit"},
-		Settings: []string{"force_custom_plan", "off"},
+		Names:    []string{"DateStyle", "plan_cache_mode", "jit"},
+		Settings: []string{"ISO", "force_custom_plan", "off"},
 	}
 	sampleSettings = store.AdminSwapSettingsParams{
-		Names:    []string{"plan_cache_mode", "jit", "enable_seqscan"},
-		Settings: []string{"force_custom_plan", "off", "off"},
+		Names:    []string{"DateStyle", "plan_cache_mode", "jit", "enable_seqscan"},
+		Settings: []string{"ISO", "force_custom_plan", "off", "off"},
 	}
 	writeSettings = store.AdminSwapSettingsParams{
-		Names:    []string{"plan_cache_mode", "jit", "enable_seqscan", "lock_timeout"},
-		Settings: []string{"force_custom_plan", "off", "off", "100ms"},
+		Names:    []string{"DateStyle", "plan_cache_mode", "jit", "enable_seqscan", "lock_timeout"},
+		Settings: []string{"ISO", "force_custom_plan", "off", "off", "100ms"},
 	}
 )
 

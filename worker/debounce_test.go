@@ -151,6 +151,7 @@ func TestDebounceRetryByAnOperatorNeverUndoesNewerArgs(t *testing.T) {
 			e.next(2).Finish(nil)
 			e.Exec("DELETE FROM fencepost.jobs WHERE id = $1", newer) // as the pruner does
 
+			harness.WantIs(t, admin.Retry(t.Context(), e.DB, older, ""), admin.ErrDuplicate)
 			e.Exec("UPDATE fencepost.jobs SET state = 'queued', attempt = 0, finished_at = NULL WHERE id = $1", older)
 			e.wantSuperseded(older)
 		})

@@ -68,17 +68,19 @@ const adminLockJobs = `-- name: AdminLockJobs :many
 SELECT j.id, j.state, j.kind,
     coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz))::timestamptz AS since,
     -- The key that the job would hold if it were queued; see the index jobs_unique.
-    coalesce(CASE WHEN j.debounced IS NULL OR j.fencing_token = 0 THEN j.unique_key END, '')::text AS unique_key
+    coalesce(CASE WHEN j.debounced IS NULL OR j.fencing_token = 0 THEN j.unique_key END, '')::text AS unique_key,
+    coalesce(j.superseded_by, 0)::bigint AS superseded_by
 FROM fencepost.jobs j WHERE j.id = ANY ($1::bigint[])
 ORDER BY j.id FOR UPDATE
 `
 
 type AdminLockJobsRow struct {
-	ID        int64
-	State     string
-	Kind      string
-	Since     time.Time
-	UniqueKey string
+	ID           int64
+	State        string
+	Kind         string
+	Since        time.Time
+	UniqueKey    string
+	SupersededBy int64
 }
 
 // FOR UPDATE, since a plain UPDATE would not conflict with a gate's FOR KEY SHARE.
@@ -97,6 +99,7 @@ func (q *Queries) AdminLockJobs(ctx context.Context, ids []int64) ([]AdminLockJo
 			&i.Kind,
 			&i.Since,
 			&i.UniqueKey,
+			&i.SupersededBy,
 		); err != nil {
 			return nil, err
 		}
