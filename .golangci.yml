@@ -102,6 +102,7 @@ linters:
             - github.com/fencepost-go/fencepost/internal/execute$
             - github.com/fencepost-go/fencepost/internal/job$
             - github.com/fencepost-go/fencepost/internal/lease$
+            - github.com/fencepost-go/fencepost/internal/report$
             - github.com/fencepost-go/fencepost/internal/store$
         maintain:
           list-mode: lax

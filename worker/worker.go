@@ -97,8 +97,8 @@ func (w *Worker) Drain(ctx context.Context) error {
 // Health returns nil if the worker is running and able to work, and otherwise
 // says why not: it is starting or stopping, its last round trip to the database
 // failed, the database is read-only or refuses new connections, every slot is held
-// by a handler that ignores its cancellation, or the logger, the observer or the
-// pool's tracer is blocked or has just missed calls. It runs no query, so a probe
+// by a handler that ignores its cancellation, or a callback such as the logger or
+// the observer is blocked or has just missed calls. It runs no query, so a probe
 // may call it as often as it likes.
 func (w *Worker) Health() error {
 	return engine.Of(w).Health()

@@ -2,11 +2,13 @@ package dispatch
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/batchsize"
 	"github.com/fencepost-go/fencepost/internal/conn"
 	"github.com/fencepost-go/fencepost/internal/execute"
+	"github.com/fencepost-go/fencepost/internal/report"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
@@ -14,9 +16,23 @@ import (
 // because they come from before the limits or from an older deploy, or because a claim
 // has dropped their key. No claim takes them until then. Jobs in a paused queue other
 // than their kind's are left until it resumes.
-type backfill struct{ size batchsize.Size }
+type backfill struct {
+	size batchsize.Size
+	// keyFuncs calls the user's Limits.Key, which must not hold up outcomes.
+	keyFuncs *report.Caller
+}
 
-func newBackfill(timeout time.Duration) backfill { return backfill{batchsize.New(1, 200, timeout)} }
+// keyPatience is how long one call of Limits.Key may take, and when a batch makes no further call.
+const keyPatience = time.Second
+
+func newBackfill(timeout time.Duration) backfill {
+	return backfill{batchsize.New(1, 200, timeout), &report.Caller{Name: "Limits.Key", Patience: keyPatience}}
+}
+
+// CallbackHealth says whether a kind's Limits.Key or retry policy is blocked. Any goroutine may call it.
+func (d *Dispatcher) CallbackHealth() error {
+	return errors.Join(d.backfill.keyFuncs.Health(), d.cfg.Runner.Policies.Health())
+}
 
 // limitKeys keys one batch of such jobs, if heads shows any, and returns how many.
 func (b *backfill) limitKeys(ctx context.Context, c *conn.Dedicated, handlers map[string]*execute.Handler, heads []store.ScanHeadsRow) (keyed int64, err error) {
@@ -44,17 +60,18 @@ func (b *backfill) batch(ctx context.Context, c *conn.Dedicated, h *execute.Hand
 		return 0, err
 	}
 	b.size.Succeeded(len(jobs), time.Since(began))
-	if len(jobs) == 0 {
-		return 0, nil
-	}
 
 	var keys store.KeyJobsParams
+	until := time.Now().Add(keyPatience)
 	for _, job := range jobs {
 		key := ""
-		if head.Keyed {
-			key = h.LimitKey(job.Args)
+		if head.Keyed && (time.Now().After(until) || !b.keyFuncs.Try(func() { key = h.LimitKey(job.Args) })) {
+			break
 		}
 		keys.Ids, keys.Keys = append(keys.Ids, job.ID), append(keys.Keys, key)
+	}
+	if len(keys.Ids) == 0 {
+		return 0, nil
 	}
 	err = c.Write(ctx, func(q *store.Queries) (err error) {
 		keyed, err = q.KeyJobs(ctx, keys)

@@ -19,6 +19,7 @@ import (
 	"github.com/fencepost-go/fencepost/internal/lease"
 	"github.com/fencepost-go/fencepost/internal/maintain"
 	"github.com/fencepost-go/fencepost/internal/ondead"
+	"github.com/fencepost-go/fencepost/internal/report"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
@@ -68,6 +69,7 @@ func newRun(cfg Config, handlers map[string]*execute.Handler, schedules map[stri
 	runner := &execute.Runner{
 		Env:    &effect.Env{Pool: cfg.Pool, Report: cfg.Report, Namespace: cfg.Namespace, AtBoundary: on.boundary},
 		Leases: lease.NewSet(cfg.Lease, cfg.Report), Concurrency: cfg.Concurrency, OnUpdate: r.inbox.Post,
+		Policies: report.Caller{Name: "Kind.Retry", Patience: 250 * time.Millisecond},
 	}
 	r.borrower = &runner.Env.Borrower
 	r.borrower.Logger = cfg.Report.Logger

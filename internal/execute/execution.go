@@ -84,7 +84,7 @@ func growStack(i int) byte {
 // returned frees the slot, and gives the outcomes unless Abandon has.
 func (x *Execution) returned(err, cause error) {
 	// Before the lock, since it runs the user's error methods and retry policy.
-	outcomes := x.classify(err, cause)
+	outcomes := x.classify(err, cause, x.handler.Rules)
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	first := x.decide(outcomes)
@@ -106,7 +106,7 @@ func (x *Execution) Abandon(cause error) {
 	if x.decided {
 		return
 	}
-	x.decide(x.classify(errIgnored, cause))
+	x.decide(x.classifyAbandoned(cause))
 	stuck := x.runner.stuck.Add(1)
 	for _, a := range x.Attempts {
 		// Renewal ends here: if the handler has the job's row locked, only an
@@ -118,14 +118,26 @@ func (x *Execution) Abandon(cause error) {
 	x.runner.OnUpdate(Update{Execution: x, Decided: true})
 }
 
-func (x *Execution) classify(err, cause error) []job.Outcome {
+// classifyAbandoned runs on the watchdog, which the user's retry policy must not
+// block. The default policy stands in for one that does not answer.
+func (x *Execution) classifyAbandoned(cause error) []job.Outcome {
+	var outcomes []job.Outcome
+	if x.runner.Policies.Try(func() { outcomes = x.classify(errIgnored, cause, x.handler.Rules) }) {
+		return outcomes
+	}
+	rules := x.handler.Rules
+	rules.Retry = nil
+	return x.classify(errIgnored, cause, rules)
+}
+
+func (x *Execution) classify(err, cause error, rules job.Rules) []job.Outcome {
 	outcomes := make([]job.Outcome, len(x.Attempts))
 	for i, a := range x.Attempts {
 		cause := cause
 		if a.Lost() {
 			cause = job.ErrLeaseLost
 		}
-		outcomes[i] = job.Classify(err, cause, int(a.Attempt), x.handler.Rules)
+		outcomes[i] = job.Classify(err, cause, int(a.Attempt), rules)
 	}
 	return outcomes
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/lease"
+	"github.com/fencepost-go/fencepost/internal/report"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
@@ -45,6 +46,8 @@ type Runner struct {
 	Concurrency int
 	// OnUpdate must not block.
 	OnUpdate func(Update)
+	// Policies calls the retry policies of handlers that were given up on.
+	Policies report.Caller
 
 	stuck atomic.Int32
 }
