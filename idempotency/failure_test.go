@@ -2,6 +2,7 @@ package idempotency_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/fencepost-go/fencepost/idempotency"
 	"github.com/fencepost-go/fencepost/internal/store"
@@ -238,6 +240,32 @@ func TestALongRequestKeepsItsKeyAlthoughThePoolIsFull(t *testing.T) {
 	p.resume()
 	harness.WantIs(t, testdb.Receive(t, cause), ledger.ErrLeaseLost)
 	testdb.Receive(t, first).wantProblem(t, http.StatusConflict)
+}
+
+func TestOnceSQLWorksOutsideJobsBehindTheSameFence(t *testing.T) {
+	e := newEnv(t)
+	db := stdlib.OpenDB(*e.DB.Config().ConnConfig)
+	t.Cleanup(func() { _ = db.Close() })
+	once := func(ctx context.Context, name string, inside func(), opts ...ledger.Option) error {
+		return ledger.OnceSQL(ctx, db, name, func(ctx context.Context, tx *sql.Tx) error {
+			defer inside()
+			_, err := tx.ExecContext(ctx, `INSERT INTO steps (name) VALUES ($1)`, name)
+			return err
+		}, opts...)
+	}
+	for range 2 {
+		harness.Must(t, once(ledger.With(t.Context(), e.DB), "caller", func() {}, ledger.Scope("order:1")))
+	}
+	p, refused := newPause(), make(chan error, 1)
+	first := p.start(t, e.serve(idempotency.Config{}, func(_ http.ResponseWriter, r *http.Request) {
+		ctx := context.WithoutCancel(r.Context())
+		refused <- errors.Join(once(ctx, "request", func() {}), once(ctx, "stale", p.wait))
+	}))
+	e.takeOver(e.serve(idempotency.Config{}, refund)).want(t, "201 refund 4")
+	p.resume()
+	harness.WantIs(t, testdb.Receive(t, refused), ledger.ErrLeaseLost)
+	testdb.Receive(t, first).wantProblem(t, http.StatusConflict)
+	e.wantSteps("caller request refund")
 }
 
 func TestARequestsContextIsFencedOnceItHasEnded(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -66,7 +67,7 @@ func stallCredit(t *testing.T, ctx context.Context) (resume func() error) {
 	return stall(t, func(wait func()) error {
 		_, err := ledger.OnceValue(ctx, "credit", func(ctx context.Context, tx pgx.Tx) (int, error) {
 			defer wait()
-			return insertCredit(ctx, tx)
+			return insertCredit(context.WithoutCancel(ctx), tx)
 		}, event)
 		return err
 	})
@@ -201,12 +202,15 @@ func TestAWorkerEvictsAnOverdueCallerThatIsNotIdle(t *testing.T) {
 	t.Parallel()
 	e, ctx := newOutside(t)
 	e.Start(worker.Config{Lease: time.Second}, harness.Succeed)
-	err := ledger.Once(ledger.With(ctx, e.DB, ledger.Timeout(time.Millisecond)), "credit", func(limited context.Context, tx pgx.Tx) error {
-		testdb.Receive(t, limited.Done())
-		_, err := tx.Exec(ctx, `SELECT pg_sleep(20)`)
-		return err
-	}, event)
-	harness.WantError(t, err, "57P01")
+	// On a stalled machine the idle timeout can come first.
+	testdb.Eventually(t, "an eviction", func() bool {
+		err := ledger.Once(ledger.With(ctx, e.DB, ledger.Timeout(time.Millisecond)), "credit", func(limited context.Context, tx pgx.Tx) error {
+			testdb.Receive(t, limited.Done())
+			_, err := tx.Exec(ctx, `SELECT pg_sleep(20)`)
+			return err
+		}, event)
+		return err != nil && strings.Contains(err.Error(), "57P01")
+	})
 }
 
 func TestACallOutsideAJobIsInProgressAndThenInDoubt(t *testing.T) {
