@@ -113,7 +113,10 @@ SELECT e.scope, e.key, e.method, e.state, e.job_id, e.fencing_token, e.attempt, 
 FROM (
     SELECT unnest(sqlc.arg(scopes)::text[]) AS scope, unnest(sqlc.arg(keys)::text[]) AS key,
         generate_subscripts(sqlc.arg(keys)::text[], 1) AS place
-) wanted JOIN fencepost.side_effects e ON e.scope = wanted.scope AND e.key = wanted.key
+) wanted JOIN LATERAL (
+    -- The LIMIT makes it one look-up for each key. Without statistics, a plain join may read the whole table.
+    SELECT s.* FROM fencepost.side_effects s WHERE s.scope = wanted.scope AND s.key = wanted.key LIMIT 1
+) e ON true
 ORDER BY wanted.place;
 
 -- name: AdminSchedules :many

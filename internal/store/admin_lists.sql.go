@@ -59,7 +59,10 @@ SELECT e.scope, e.key, e.method, e.state, e.job_id, e.fencing_token, e.attempt, 
 FROM (
     SELECT unnest($2::text[]) AS scope, unnest($3::text[]) AS key,
         generate_subscripts($3::text[], 1) AS place
-) wanted JOIN fencepost.side_effects e ON e.scope = wanted.scope AND e.key = wanted.key
+) wanted JOIN LATERAL (
+    -- The LIMIT makes it one look-up for each key. Without statistics, a plain join may read the whole table.
+    SELECT s.job_id, s.fencing_token, s.lease_token, s.created_at, s.updated_at, s.attempt, s.scope, s.key, s.method, s.state, s.result, s.fingerprint, s.idempotency_key, s.tries, s.first_try_at, s.last_error, s.parked_jobs, s.resolutions, s.content_hash, s.held_until, s.request FROM fencepost.side_effects s WHERE s.scope = wanted.scope AND s.key = wanted.key LIMIT 1
+) e ON true
 ORDER BY wanted.place
 `
 
