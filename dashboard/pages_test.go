@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/dashboard"
+	"github.com/fencepost-go/fencepost/internal/testkit/sample"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
@@ -135,36 +136,10 @@ func TestLargeNumbersKeepEveryDigit(t *testing.T) {
 	s.get(happened).submit("result", `{"n":`+n+`}`).follow().shows(`"n": ` + n)
 }
 
-// hostile tries to leave text, attributes and form fields, and to reverse what follows it.
-const hostile = `"'></textarea></title><img src=x onerror="window.ran=1"><script>window.ran=1</script>` + "\u202e\u2066"
-
-// seedHostile puts that text into every field that a job's author controls, and
-// returns the pages that show it. Job 6 is parked on the call.
-func (s *site) seedHostile() (paths []string) {
-	name, text := hostile, hostile+"\x1b[2J\r\n"+strings.Repeat("W", 300)
-	s.exec(`WITH job AS (
-			INSERT INTO fencepost.jobs (kind, queue, state, attempt, fencing_token, finished_at, args, metadata, unique_key, limit_key, history)
-			VALUES ($1::text, $1::text, 'dead', 1, 1, now(), jsonb_build_object($2::text, $2::text), jsonb_build_object($2::text, $2::text), $2::text, $2::text,
-				jsonb_build_array(jsonb_build_object('event', $2::text, 'at', now(), 'token', 1, 'attempt', 1, 'owner', $2::text, 'message', $2::text))),
-				($1::text, $1::text, 'queued', 0, 0, NULL, '{}', NULL, NULL, NULL, NULL)
-		), worker AS (
-			INSERT INTO fencepost.workers (id, expires_at, host, pid, pool_id, kinds, queues, concurrency, running, stuck)
-			VALUES ($2::text, now() + interval '1 hour', $2::text, 1, 'p', ARRAY[$2::text], ARRAY[$2::text], 1, 0, 0))
-		INSERT INTO fencepost.side_effects (job_id, fencing_token, attempt, scope, key, method, state, idempotency_key, tries, last_error, parked_jobs, resolutions)
-		VALUES (6, 1, 1, $2::text, $2::text, 'external', 'unknown', $2::text, 1, $2::text, '{6}', jsonb_build_array(
-			jsonb_build_object('at', now(), 'outcome', 'did_not_happen', 'note', $2::text, 'role', $2::text, 'idempotency_key', $2::text)))`, name, text)
-	call := url.Values{"scope": {text}, "key": {text}}.Encode()
-	return []string{
-		"/", "/jobs", "/dead", "/doubts", "/ledger", "/jobs/6", "/jobs/6/retry", "/ledger/entry?" + call,
-		"/queues/pause?queue=" + url.QueryEscape(name), "/jobs/retry?state=dead&kind=" + url.QueryEscape(name),
-		"/ledger/resolve?outcome=happened&" + call,
-	}
-}
-
 func TestJobTextIsOnlyEverText(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, dashboard.Config{}).seed()
-	paths := s.seedHostile()
+	paths := sample.SeedHostile(t, s.pool)
 	for _, path := range paths {
 		got := s.get(path).is(http.StatusOK).shows(`<script>window.ran=1</script>[U+202E][U+2066]`)
 		if strings.Contains(got.body, "<script>") || strings.Contains(got.body, "<img src=x") || strings.ContainsAny(got.body, "\u202e\u2066\x1b\r") {
@@ -172,7 +147,7 @@ func TestJobTextIsOnlyEverText(t *testing.T) {
 		}
 	}
 	// A key with a line break still names its own row.
-	again := s.get(paths[len(paths)-1]).submit("result", hostile, "note", hostile).is(http.StatusBadRequest)
+	again := s.get(paths[len(paths)-1]).submit("result", sample.Hostile, "note", sample.Hostile).is(http.StatusBadRequest)
 	if strings.Contains(again.body, "<script>") {
 		t.Error("the form lets typed text through")
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/fencepost-go/fencepost/dashboard"
 	"github.com/fencepost-go/fencepost/internal/testkit/harness"
+	"github.com/fencepost-go/fencepost/internal/testkit/sample"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
@@ -26,7 +27,7 @@ const (
 	didNotHappen = "/ledger/resolve?outcome=did_not_happen&" + doubtful
 )
 
-// Every page and every action, as they apply to what seed stores.
+// Every page and every action, as they apply to what sample.Seed stores.
 var (
 	pages = []string{
 		"/", "/jobs", "/jobs?state=queued", "/jobs?state=running", "/dead", "/doubts", "/ledger", "/ledger/entry?" + doubtful,
@@ -60,29 +61,8 @@ func mount(t testing.TB, pool *pgxpool.Pool, cfg dashboard.Config) *site {
 	return &site{t, pool, handler}
 }
 
-// seed stores five jobs: 1 charged on its second attempt, 2 parked on a call in
-// doubt, 3 dead, 4 queued in a paused queue, and 5 running.
 func (s *site) seed() *site {
-	s.exec(`
-		INSERT INTO fencepost.jobs (kind, queue, state, attempt, fencing_token, args, created_at, started_at, finished_at, last_owner, history)
-		SELECT 'charge', 'billing', state, attempt, attempt, jsonb_build_object('invoice', id), now() - interval '9 min',
-			now() - interval '2 min', now() - interval '1 min', 'worker-b', jsonb_build_array(jsonb_build_object(
-				'event', event, 'at', now() - interval '7 min', 'started_at', now() - interval '8 min',
-				'token', 1, 'attempt', 1, 'owner', 'worker-a', 'message', message))
-		FROM (VALUES (1, 'completed', 2, 'lease_expired', 'the lease expired'), (2, 'dead', 1, 'in_doubt', 'the call is in doubt'),
-			(3, 'dead', 1, 'error', 'no such customer')) v (id, state, attempt, event, message) ORDER BY id;
-		INSERT INTO fencepost.jobs (kind, queue) VALUES ('receipt', 'mail');
-		INSERT INTO fencepost.jobs (kind, queue, state, attempt, fencing_token, started_at, lease_token, lease_owner, lease_expires_at)
-		VALUES ('charge', 'billing', 'running', 1, 1, now(), 7, 'worker-b', now() + interval '1 hour');
-		INSERT INTO fencepost.side_effects (job_id, fencing_token, attempt, scope, key, method, state, result,
-			idempotency_key, tries, first_try_at, last_error, parked_jobs)
-		VALUES (1, 2, 2, 'invoice:1', 'charge', 'external', 'done', '{"id": "ch_1"}', 'idem-1', 2, now(), NULL, NULL),
-			(2, 1, 1, 'invoice:2', 'charge', 'external', 'unknown', NULL, 'idem-2', 1, now(), 'read: connection reset', '{2}');
-		INSERT INTO fencepost.pauses (queue, paused_until) VALUES ('mail', 'infinity');
-		INSERT INTO fencepost.workers (id, expires_at, host, pid, pool_id, kinds, queues, concurrency, running, stuck)
-		VALUES ('worker-b', now() + interval '1 hour', 'b', 1, 'p', '{charge,receipt}', '{}', 8, 1, 0);
-		INSERT INTO fencepost.activity VALUES (date_trunc('minute', now()) - interval '2 min', 'billing', 1200, 7),
-			(date_trunc('minute', now()) - interval '2 min', 'mail', 34, 0), (date_trunc('minute', now()) - interval '2 hours', 'mail', 99, 99)`)
+	sample.Seed(s.t, s.pool)
 	return s
 }
 
