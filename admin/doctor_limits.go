@@ -26,16 +26,16 @@ func checkPausedOrders(ctx context.Context, db DB) ([]Finding, error) {
 
 // byClaimingQueue returns the due jobs under the queue whose workers claim them. For the jobs of
 // a limited kind, and for those that still have a limit key, that is the kind's present queue.
-func (c census) byClaimingQueue(ctx context.Context, q *store.Queries) (census, error) {
+func (c queueCounts) byClaimingQueue(ctx context.Context, q *store.Queries) (queueCounts, error) {
 	kinds, err := q.DeclaredKinds(ctx)
 	if err != nil {
 		return c, err
 	}
-	keyed, err := q.AdminCensusLimited(ctx, store.AdminCensusLimitedParams{MostLanes: mostLanes, Budget: budget})
-	moved := census{cells: map[cell]tally{}}
+	keyed, err := q.AdminCountLimited(ctx, store.AdminCountLimitedParams{MostLanes: mostLanes, Budget: budget})
+	moved := queueCounts{cells: map[cell]tally{}}
 	add := func(at cell, t tally, n int64) {
 		if n > 0 {
-			moved.cells[at] = moved.cells[at].add(censusRow{Jobs: n, Capped: t.Estimated, Oldest: t.oldest})
+			moved.cells[at] = moved.cells[at].add(countRow{Jobs: n, Capped: t.Estimated, Oldest: t.oldest})
 		}
 	}
 	for at, t := range c.cells {
@@ -44,7 +44,7 @@ func (c census) byClaimingQueue(ctx context.Context, q *store.Queries) (census, 
 		}
 		var following int64
 		if k := slices.IndexFunc(kinds, func(k store.DeclaredKindsRow) bool { return k.Name == at.kind }); k >= 0 {
-			i := slices.IndexFunc(keyed, func(r store.AdminCensusLimitedRow) bool { return cell{r.Kind, r.Queue, r.Class} == at })
+			i := slices.IndexFunc(keyed, func(r store.AdminCountLimitedRow) bool { return cell{r.Kind, r.Queue, r.Class} == at })
 			switch {
 			case kinds[k].Limited || i >= 0 && keyed[i].Capped:
 				following = t.N

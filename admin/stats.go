@@ -64,7 +64,7 @@ type Overview struct {
 // Stats returns the state of the queues and the fleet.
 func Stats(ctx context.Context, db DB) (Overview, error) {
 	return read(ctx, db, func(q *store.Queries) (o Overview, err error) {
-		c, err := takeCensus(ctx, q)
+		c, err := countJobs(ctx, q)
 		if err != nil {
 			return o, err
 		}

@@ -97,7 +97,7 @@ func verdictOf(r *http.Request) *verdict {
 	return new(verdict)
 }
 
-func (a Authorizer) judge(r *http.Request) verdict {
+func (a Authorizer) decide(r *http.Request) verdict {
 	v := verdict{reason: "You do not have access to this dashboard."}
 	v.access = a(r.WithContext(context.WithValue(r.Context(), verdictKey{}, &v)))
 	return v

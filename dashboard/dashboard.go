@@ -136,7 +136,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header.Set("Referrer-Policy", "same-origin")
 	header.Set("Cache-Control", "no-store")
 
-	verdict := h.Authorize.judge(r)
+	verdict := h.Authorize.decide(r)
 	switch {
 	case !verdict.allowed():
 		verdict.refuse(w)

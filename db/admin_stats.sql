@@ -1,7 +1,7 @@
--- Every count here stops at a budget. The census queries return the same
+-- Every count here stops at a budget. The AdminCount queries return the same
 -- columns; capped says that there is more than was counted.
 
--- name: AdminCensusQueued :many
+-- name: AdminCountQueued :many
 -- Steps from lane to lane of jobs_queued, and shares the budget among them.
 WITH RECURSIVE lanes (kind, queue, priority, run_at, place) AS (
     SELECT ''::text COLLATE "C", ''::text COLLATE "C", 0, NULL::timestamptz, 0
@@ -36,7 +36,7 @@ FROM lanes l, share, LATERAL (
             AND j.run_at > statement_timestamp() ORDER BY j.run_at LIMIT share.most) later
 ) c WHERE l.place > 0 AND c.jobs > 0;
 
--- name: AdminCensusLimited :many
+-- name: AdminCountLimited :many
 -- jobs_limited is ordered by key, so a kind's first jobs stand for its queue.
 WITH RECURSIVE lanes (kind, place) AS (
     SELECT ''::text COLLATE "C", 0
@@ -58,7 +58,7 @@ FROM lanes l, share, LATERAL (
     ) f GROUP BY f.queue, f.class
 ) c WHERE l.place > 0;
 
--- name: AdminCensusRest :many
+-- name: AdminCountRest :many
 SELECT f.kind::text AS kind, f.queue::text AS queue, f.state::text AS class, count(*) AS jobs, min(f.run_at)::timestamptz AS oldest,
     (sum(count(*)) OVER (PARTITION BY f.state) >= sqlc.arg(budget)::integer)::boolean AS capped, 0::integer AS place
 FROM (
@@ -73,7 +73,7 @@ FROM (
 SELECT least(100, 100.0 * sqlc.arg(pages)::integer * current_setting('block_size')::integer
     / greatest(1, pg_relation_size('fencepost.jobs')))::float8 AS percent;
 
--- name: AdminCensusSample :many
+-- name: AdminCountSample :many
 -- Scales up a sample of the table's pages, which needs no ANALYZE. The seed is
 -- fixed so that the figures hold still while the table does.
 SELECT kind::text AS kind, queue::text AS queue,

@@ -40,7 +40,7 @@ func TestAClaimThatFailsSlowlyBlocksNoOutcome(t *testing.T) {
 	t.Parallel()
 	e := newDispatchEnv(t, testdb.New(t), worker.Config{Concurrency: 1})
 	e.add(e.DB, e.handle("job", "", nil), 2)
-	e.refuse(`NEW.id = 2`, "0.3") // long enough for a survey to be due after it
+	e.refuse(`NEW.id = 2`, "0.3") // long enough for a poll to be due after it
 	harness.Run(t, e.w)
 	e.awaitCompleted(1)
 }

@@ -76,7 +76,7 @@ func (c *Dedicated) connect(ctx context.Context) error {
 	}
 	select {
 	case <-c.dial.done:
-		return c.adopt(ctx)
+		return c.finishDial(ctx)
 	default:
 		if c.connected() {
 			return nil
@@ -85,7 +85,7 @@ func (c *Dedicated) connect(ctx context.Context) error {
 	wait := max(c.timeout, leastPatience)
 	select {
 	case <-c.dial.done:
-		return c.adopt(ctx)
+		return c.finishDial(ctx)
 	case <-time.After(wait):
 		return fmt.Errorf("still connecting after %s: %w", wait, context.DeadlineExceeded)
 	case <-ctx.Done():
@@ -93,8 +93,8 @@ func (c *Dedicated) connect(ctx context.Context) error {
 	}
 }
 
-// adopt takes the result of a dial that has ended.
-func (c *Dedicated) adopt(ctx context.Context) error {
+// finishDial takes the result of a dial that has ended.
+func (c *Dedicated) finishDial(ctx context.Context) error {
 	d := c.dial
 	c.dial = nil
 	if errors.Is(d.err, context.DeadlineExceeded) || pgconn.Timeout(d.err) {

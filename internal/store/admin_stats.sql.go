@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-const adminCensusLimited = `-- name: AdminCensusLimited :many
+const adminCountLimited = `-- name: AdminCountLimited :many
 WITH RECURSIVE lanes (kind, place) AS (
     SELECT ''::text COLLATE "C", 0
     UNION ALL
@@ -32,12 +32,12 @@ FROM lanes l, share, LATERAL (
 ) c WHERE l.place > 0
 `
 
-type AdminCensusLimitedParams struct {
+type AdminCountLimitedParams struct {
 	MostLanes int32
 	Budget    int32
 }
 
-type AdminCensusLimitedRow struct {
+type AdminCountLimitedRow struct {
 	Kind   string
 	Queue  string
 	Class  string
@@ -48,15 +48,15 @@ type AdminCensusLimitedRow struct {
 }
 
 // jobs_limited is ordered by key, so a kind's first jobs stand for its queue.
-func (q *Queries) AdminCensusLimited(ctx context.Context, arg AdminCensusLimitedParams) ([]AdminCensusLimitedRow, error) {
-	rows, err := q.db.Query(ctx, adminCensusLimited, arg.MostLanes, arg.Budget)
+func (q *Queries) AdminCountLimited(ctx context.Context, arg AdminCountLimitedParams) ([]AdminCountLimitedRow, error) {
+	rows, err := q.db.Query(ctx, adminCountLimited, arg.MostLanes, arg.Budget)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
-	var items []AdminCensusLimitedRow
+	var items []AdminCountLimitedRow
 	for rows.Next() {
-		var i AdminCensusLimitedRow
+		var i AdminCountLimitedRow
 		if err := rows.Scan(
 			&i.Kind,
 			&i.Queue,
@@ -76,7 +76,7 @@ func (q *Queries) AdminCensusLimited(ctx context.Context, arg AdminCensusLimited
 	return items, nil
 }
 
-const adminCensusQueued = `-- name: AdminCensusQueued :many
+const adminCountQueued = `-- name: AdminCountQueued :many
 
 WITH RECURSIVE lanes (kind, queue, priority, run_at, place) AS (
     SELECT ''::text COLLATE "C", ''::text COLLATE "C", 0, NULL::timestamptz, 0
@@ -112,12 +112,12 @@ FROM lanes l, share, LATERAL (
 ) c WHERE l.place > 0 AND c.jobs > 0
 `
 
-type AdminCensusQueuedParams struct {
+type AdminCountQueuedParams struct {
 	MostLanes int32
 	Budget    int32
 }
 
-type AdminCensusQueuedRow struct {
+type AdminCountQueuedRow struct {
 	Kind   string
 	Queue  string
 	Class  string
@@ -127,18 +127,18 @@ type AdminCensusQueuedRow struct {
 	Place  int32
 }
 
-// Every count here stops at a budget. The census queries return the same
+// Every count here stops at a budget. The AdminCount queries return the same
 // columns; capped says that there is more than was counted.
 // Steps from lane to lane of jobs_queued, and shares the budget among them.
-func (q *Queries) AdminCensusQueued(ctx context.Context, arg AdminCensusQueuedParams) ([]AdminCensusQueuedRow, error) {
-	rows, err := q.db.Query(ctx, adminCensusQueued, arg.MostLanes, arg.Budget)
+func (q *Queries) AdminCountQueued(ctx context.Context, arg AdminCountQueuedParams) ([]AdminCountQueuedRow, error) {
+	rows, err := q.db.Query(ctx, adminCountQueued, arg.MostLanes, arg.Budget)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
-	var items []AdminCensusQueuedRow
+	var items []AdminCountQueuedRow
 	for rows.Next() {
-		var i AdminCensusQueuedRow
+		var i AdminCountQueuedRow
 		if err := rows.Scan(
 			&i.Kind,
 			&i.Queue,
@@ -158,7 +158,7 @@ func (q *Queries) AdminCensusQueued(ctx context.Context, arg AdminCensusQueuedPa
 	return items, nil
 }
 
-const adminCensusRest = `-- name: AdminCensusRest :many
+const adminCountRest = `-- name: AdminCountRest :many
 SELECT f.kind::text AS kind, f.queue::text AS queue, f.state::text AS class, count(*) AS jobs, min(f.run_at)::timestamptz AS oldest,
     (sum(count(*)) OVER (PARTITION BY f.state) >= $1::integer)::boolean AS capped, 0::integer AS place
 FROM (
@@ -170,7 +170,7 @@ FROM (
 ) f GROUP BY f.kind, f.queue, f.state
 `
 
-type AdminCensusRestRow struct {
+type AdminCountRestRow struct {
 	Kind   string
 	Queue  string
 	Class  string
@@ -180,15 +180,15 @@ type AdminCensusRestRow struct {
 	Place  int32
 }
 
-func (q *Queries) AdminCensusRest(ctx context.Context, budget int32) ([]AdminCensusRestRow, error) {
-	rows, err := q.db.Query(ctx, adminCensusRest, budget)
+func (q *Queries) AdminCountRest(ctx context.Context, budget int32) ([]AdminCountRestRow, error) {
+	rows, err := q.db.Query(ctx, adminCountRest, budget)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
-	var items []AdminCensusRestRow
+	var items []AdminCountRestRow
 	for rows.Next() {
-		var i AdminCensusRestRow
+		var i AdminCountRestRow
 		if err := rows.Scan(
 			&i.Kind,
 			&i.Queue,
@@ -208,7 +208,7 @@ func (q *Queries) AdminCensusRest(ctx context.Context, budget int32) ([]AdminCen
 	return items, nil
 }
 
-const adminCensusSample = `-- name: AdminCensusSample :many
+const adminCountSample = `-- name: AdminCountSample :many
 SELECT kind::text AS kind, queue::text AS queue,
     CASE WHEN state <> 'queued' THEN state WHEN run_at <= statement_timestamp() THEN 'due' ELSE 'scheduled' END::text AS class,
     (count(*) * 100 / $1::float8)::bigint AS jobs, min(run_at)::timestamptz AS oldest, true AS capped, 0::integer AS place
@@ -216,7 +216,7 @@ FROM fencepost.jobs TABLESAMPLE SYSTEM ($1::float8) REPEATABLE (1)
 WHERE state IN ('queued', 'running', 'dead') GROUP BY 1, 2, 3
 `
 
-type AdminCensusSampleRow struct {
+type AdminCountSampleRow struct {
 	Kind   string
 	Queue  string
 	Class  string
@@ -228,15 +228,15 @@ type AdminCensusSampleRow struct {
 
 // Scales up a sample of the table's pages, which needs no ANALYZE. The seed is
 // fixed so that the figures hold still while the table does.
-func (q *Queries) AdminCensusSample(ctx context.Context, percent float64) ([]AdminCensusSampleRow, error) {
-	rows, err := q.db.Query(ctx, adminCensusSample, percent)
+func (q *Queries) AdminCountSample(ctx context.Context, percent float64) ([]AdminCountSampleRow, error) {
+	rows, err := q.db.Query(ctx, adminCountSample, percent)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
-	var items []AdminCensusSampleRow
+	var items []AdminCountSampleRow
 	for rows.Next() {
-		var i AdminCensusSampleRow
+		var i AdminCountSampleRow
 		if err := rows.Scan(
 			&i.Kind,
 			&i.Queue,

@@ -190,7 +190,7 @@ func TestRefusedRenewalCancelsTheHandler(t *testing.T) {
 	harness.WantEqual(t, "why", e.Logs.Await(t, "lease_lost").Attrs["reason"].String(), "lease_expired")
 }
 
-func TestLockedExpiredJobsHideNoOrphan(t *testing.T) {
+func TestLockedExpiredJobsHideNoOthers(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t)
 	e.EnqueueMany(1200) // a reaper takes 500 at a time

@@ -27,42 +27,42 @@ type tally struct {
 	oldest time.Time
 }
 
-func (t tally) add(r censusRow) tally {
+func (t tally) add(r countRow) tally {
 	if t.oldest.IsZero() || r.Oldest.Before(t.oldest) {
 		t.oldest = r.Oldest
 	}
 	return tally{t.Add(Count{r.Jobs, r.Capped}), t.oldest}
 }
 
-type censusRow = store.AdminCensusQueuedRow
+type countRow = store.AdminCountQueuedRow
 
-type census struct {
+type queueCounts struct {
 	cells map[cell]tally
 	// partial holds what was not counted to the end. An empty kind or queue stands for all.
 	partial map[cell]bool
 }
 
-// takeCensus counts up to a budget, and fills in from a sample where that ran out.
-func takeCensus(ctx context.Context, q *store.Queries) (census, error) {
-	c := census{map[cell]tally{}, map[cell]bool{}}
-	queued, err := q.AdminCensusQueued(ctx, store.AdminCensusQueuedParams{MostLanes: mostLanes, Budget: budget})
+// countJobs counts up to a budget, and fills in from a sample where that ran out.
+func countJobs(ctx context.Context, q *store.Queries) (queueCounts, error) {
+	c := queueCounts{map[cell]tally{}, map[cell]bool{}}
+	queued, err := q.AdminCountQueued(ctx, store.AdminCountQueuedParams{MostLanes: mostLanes, Budget: budget})
 	if err != nil {
 		return c, err
 	}
 	for _, r := range queued {
 		c.add(r, cell{r.Kind, r.Queue, r.Class})
 	}
-	limited, err := q.AdminCensusLimited(ctx, store.AdminCensusLimitedParams{MostLanes: mostLanes, Budget: budget})
+	limited, err := q.AdminCountLimited(ctx, store.AdminCountLimitedParams{MostLanes: mostLanes, Budget: budget})
 	if err != nil {
 		return c, err
 	}
 	for _, r := range limited {
-		c.add(censusRow(r), cell{r.Kind, r.Queue, classDue}, cell{r.Kind, r.Queue, classScheduled},
+		c.add(countRow(r), cell{r.Kind, r.Queue, classDue}, cell{r.Kind, r.Queue, classScheduled},
 			cell{r.Kind, "", classDue}, cell{r.Kind, "", classScheduled})
 	}
-	rest, err := q.AdminCensusRest(ctx, budget)
+	rest, err := q.AdminCountRest(ctx, budget)
 	for _, r := range rest {
-		c.add(censusRow(r), cell{class: r.Class})
+		c.add(countRow(r), cell{class: r.Class})
 	}
 	if err != nil || len(c.partial) == 0 {
 		return c, err
@@ -71,7 +71,7 @@ func takeCensus(ctx context.Context, q *store.Queries) (census, error) {
 }
 
 // add counts a row, and notes what is left uncounted if it was capped.
-func (c census) add(r censusRow, uncounted ...cell) {
+func (c queueCounts) add(r countRow, uncounted ...cell) {
 	at := cell{r.Kind, r.Queue, r.Class}
 	c.cells[at] = c.cells[at].add(r)
 	if r.Place == mostLanes {
@@ -84,11 +84,11 @@ func (c census) add(r censusRow, uncounted ...cell) {
 	}
 }
 
-func (c census) isPartial(at cell) bool {
+func (c queueCounts) isPartial(at cell) bool {
 	return c.partial[at] || c.partial[cell{at.kind, "", at.class}] || c.partial[cell{class: at.class}]
 }
 
-func (c census) estimate(ctx context.Context, q *store.Queries) error {
+func (c queueCounts) estimate(ctx context.Context, q *store.Queries) error {
 	percent, err := q.AdminSamplePercent(ctx, samplePages)
 	if err != nil {
 		return err
@@ -98,11 +98,11 @@ func (c census) estimate(ctx context.Context, q *store.Queries) error {
 			c.cells[at] = tally{Count{c.cells[at].N, true}, c.cells[at].oldest}
 		}
 	}
-	sample, err := q.AdminCensusSample(ctx, percent)
+	sample, err := q.AdminCountSample(ctx, percent)
 	for _, r := range sample {
 		if at := (cell{r.Kind, r.Queue, r.Class}); c.isPartial(at) {
 			r.Jobs = max(0, r.Jobs-c.cells[at].N)
-			c.cells[at] = c.cells[at].add(censusRow(r))
+			c.cells[at] = c.cells[at].add(countRow(r))
 		}
 	}
 	return err
@@ -115,7 +115,7 @@ func (t tally) wait(now time.Time) time.Duration {
 	return max(0, now.Sub(t.oldest))
 }
 
-func (c census) queues(known []store.AdminKnownQueuesRow, now time.Time) []Queue {
+func (c queueCounts) queues(known []store.AdminKnownQueuesRow, now time.Time) []Queue {
 	byName := map[string]Queue{}
 	for _, r := range known {
 		q := Queue{Paused: r.Paused}
@@ -154,7 +154,7 @@ func (q *Queue) count(class string) *Count {
 	return &q.Dead
 }
 
-func (c census) unserved(fleet []Worker, now time.Time) []Unserved {
+func (c queueCounts) unserved(fleet []Worker, now time.Time) []Unserved {
 	found := []Unserved{}
 	for at, t := range c.cells {
 		serves := func(w Worker) bool {
