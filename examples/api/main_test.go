@@ -104,7 +104,7 @@ func TestBadRequestsMoveNoMoney(t *testing.T) {
 		{webhookMessage("wrong", Deposit{Event: "f", Account: "a", Cents: 5}), http.StatusForbidden},
 		{webhookMessage("secret", Deposit{Event: "f", Account: "a", Cents: -5}), http.StatusBadRequest},
 		{webhookMessage("secret", Deposit{Event: "f", Cents: 5}), http.StatusNotFound},
-		{refundMessage("wrong", refundRequest{"o", 1}), http.StatusForbidden},
+		{refundMessage("wrong", refundRequest{"o", 1}), http.StatusUnauthorized},
 		{refundMessage("token", refundRequest{"o", -1}), http.StatusBadRequest},
 		{keyless, http.StatusBadRequest},
 		{tooMuch, http.StatusPaymentRequired},

@@ -42,12 +42,23 @@ func (s *server) routes() (*http.ServeMux, error) {
 		return nil, err
 	}
 	mux := http.NewServeMux()
-	mux.Handle("POST /refunds", idempotent(http.HandlerFunc(s.refund)))
+	mux.Handle("POST /refunds", s.authenticate(idempotent(http.HandlerFunc(s.refund))))
 	mux.HandleFunc("POST /webhooks", s.webhook)
 	return mux, nil
 }
 
-// account authenticates a request. The middleware answers 403 if it returns "".
+// authenticate goes before the idempotency middleware, because a replay does not reach the handler.
+func (s *server) authenticate(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if s.account(r) == "" {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			http.Error(w, "the token is unknown", http.StatusUnauthorized)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
 func (s *server) account(r *http.Request) string {
 	return s.accounts[strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")]
 }
