@@ -18,7 +18,7 @@ import (
 // call needs a [Scope], and shares its key, result, fingerprint and idempotency
 // key with every job and caller that uses the same one.
 //
-// A call holds its key for at most 30 seconds; see [Timeout]. The context may be
+// A call's function has 30 seconds to run; see [Timeout]. The context may be
 // kept, and used by many goroutines. An invalid argument is reported by each call.
 //
 // Inside a job, or a request under package idempotency, calls keep acting for
@@ -61,8 +61,9 @@ func Namespace(name string) WithOption {
 // and at most 24 hours. An earlier deadline of the call's context also counts.
 // The time starts once the call has its key, and ends the function's context.
 //
-// It is also how long a frozen caller can hold a key. One second later PostgreSQL
-// ends its idle transaction, and its external call goes from in progress to in doubt.
+// It also bounds how long a frozen caller can hold a key. PostgreSQL ends a transaction
+// that has been idle for d and a second, and a running worker ends one that is past its
+// time. A second after d, an external call goes from in progress to in doubt.
 func Timeout(d time.Duration) WithOption {
 	return WithOption{func(s *effect.CallerSettings) error {
 		if s.Timeout = d; d <= 0 || d > 24*time.Hour {
