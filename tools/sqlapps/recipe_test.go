@@ -7,6 +7,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/fencepost-go/fencepost/ledger"
+	"github.com/fencepost-go/fencepost/worker"
 )
 
 // onceGORM is ledger.OnceSQL for a function that uses GORM.
@@ -20,4 +21,16 @@ func onceGORM(ctx context.Context, db *gorm.DB, key string, fn func(tx *gorm.DB)
 		tx.Statement.ConnPool = sqlTx
 		return fn(tx)
 	}, opts...)
+}
+
+var Receipt = worker.Kind[string]{Name: "receipt"}
+
+func recordPayment(ctx context.Context, db *gorm.DB, p *payment) error {
+	return onceGORM(ctx, db, "record", func(tx *gorm.DB) error {
+		if err := tx.Create(p).Error; err != nil {
+			return err
+		}
+		_, err := Receipt.Enqueue(ctx, worker.SQL(tx.Statement.ConnPool), p.ID.String())
+		return err
+	}, ledger.Scope("payment:"+p.ID.String()))
 }

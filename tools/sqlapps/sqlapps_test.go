@@ -193,3 +193,14 @@ func TestGORMsWritesAreFenced(t *testing.T) {
 		a.wantPayments("")
 	})
 }
+
+func TestRecipeRecordsAndEnqueuesOnceThroughGORM(t *testing.T) {
+	eachGORM(t, func(t *testing.T, a app, db *gorm.DB) {
+		p := newPayment(1)
+		for _, ctx := range []context.Context{ledger.With(t.Context(), a.DB), a.job.Ctx} {
+			harness.Must(t, recordPayment(ctx, db, p))
+		}
+		a.wantPayments("1")
+		a.Want("1", `SELECT count(*) FROM fencepost.jobs WHERE kind = 'receipt'`)
+	})
+}
