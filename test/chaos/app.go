@@ -88,12 +88,18 @@ func (a *app) register(w *worker.Worker) {
 	for _, name := range names {
 		worker.Handle(w, newKind(name, a.spec.Rules), a.handle)
 	}
+	if a.spec.Poisoned {
+		worker.Handle(w, newKind(check.Poison, a.spec.Rules), killProcess)
+	}
 	worker.Schedule(w, newKind(check.Tick, a.spec.Rules), worker.Recurring{Spec: "@every 1s", CatchUp: 1000}, task{})
 }
 
 func (a *app) handle(ctx context.Context, job worker.Job[task]) (err error) {
 	if job.FencingToken > 1 {
 		job.Args.Mishap = noMishap
+	}
+	if a.wantsLog() {
+		return errMishap
 	}
 	if job.Kind == check.Tick {
 		job.Args.Ref = -job.TickAt.Unix()

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -34,6 +35,7 @@ type workerSpec struct {
 	Database, Provider string
 	Release            int
 	Rules              check.Rules
+	variant
 }
 
 // command is what the run tells a worker process, on its standard input.
@@ -70,12 +72,16 @@ func runWorker(specJSON string) error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	pool, err := pgxpool.New(ctx, fmt.Sprintf("%s&pool_max_conns=%d", spec.Database, poolSize))
+	database := fmt.Sprintf("%s&pool_max_conns=%d", spec.Database, poolSize)
+	if spec.Role != "" {
+		database += "&user=" + spec.Role
+	}
+	pool, err := pgxpool.New(ctx, database)
 	if err != nil {
 		return err
 	}
 	a := &app{spec: spec, puppet: &puppet{pool: pool, out: json.NewEncoder(os.Stdout)}}
-	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})).With("pid", os.Getpid())
+	log := slog.New(slog.NewTextHandler(a.puppet, &slog.HandlerOptions{Level: slog.LevelWarn})).With("pid", os.Getpid())
 	w, err := worker.New(pool, worker.Config{Concurrency: 32, Lease: lease, ShutdownGrace: time.Second / 2, Logger: log, Observer: a})
 	if err != nil {
 		return err
@@ -83,7 +89,7 @@ func runWorker(specJSON string) error {
 	a.register(w)
 	// These two end with the process.
 	go a.obey(ctx)
-	go a.witness(ctx, w)
+	go a.witness(ctx, w, spec.Database)
 
 	// Run fails if the database is away as it starts, and a supervisor would start it again.
 	for ok := true; ok; ok = sleep(ctx, beat) {
@@ -126,15 +132,20 @@ func (p *puppet) obey(ctx context.Context) {
 	}
 }
 
+// disarm reports, once, that the run is waiting at this point. released ends when the wait there is over.
+func (p *puppet) disarm(point command) (armed bool, released context.Context) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if armed = p.armed == point; armed {
+		p.armed = carryOn
+	}
+	return armed, p.released
+}
+
 // reach holds the handler if the run is waiting for one at this point. Only a shutdown makes it
 // fail: a handler that has lost its lease goes on, as one would that had not looked.
 func (p *puppet) reach(ctx context.Context, point command, job worker.Job[task], tx pgx.Tx) error {
-	p.mu.Lock()
-	armed, released := p.armed == point, p.released
-	if armed {
-		p.armed = carryOn
-	}
-	p.mu.Unlock()
+	armed, released := p.disarm(point)
 	if !armed {
 		return nil
 	}
@@ -184,8 +195,8 @@ func (p *puppet) starve(ctx context.Context) bool {
 
 // witness keeps the clock by which recovery is judged. A beat needs this process to get the
 // processor and the database to commit a write, as a takeover does.
-func (p *puppet) witness(ctx context.Context, w *worker.Worker) {
-	for w.Health() != nil && sleep(ctx, beat/10) {
+func (p *puppet) witness(ctx context.Context, w *worker.Worker, database string) {
+	for strings.Contains(fmt.Sprint(w.Health()), "not running") && sleep(ctx, beat/10) {
 		continue
 	}
 	var conn *pgx.Conn
@@ -193,7 +204,7 @@ func (p *puppet) witness(ctx context.Context, w *worker.Worker) {
 		limit, cancel := context.WithTimeout(ctx, lease)
 		var err error
 		if conn == nil || conn.IsClosed() {
-			conn, err = pgx.ConnectConfig(limit, p.pool.Config().ConnConfig)
+			conn, err = pgx.Connect(limit, database)
 		}
 		if err == nil {
 			_, err = conn.Exec(limit, `SELECT pg_logical_emit_message(true, 'beat', '')`)

@@ -29,10 +29,13 @@ const (
 // host is a place for one worker process, with its own network path to the database.
 type host struct {
 	proxy *faultproxy.Proxy
+	// scarceRole is a login of the host's own that has too few connections.
+	scarceRole string
 	// afflicted is set during a fault, when the process's beats do not count.
 	afflicted atomic.Bool
 
-	mu sync.Mutex // held by the fault that is aimed at the host
+	mu      sync.Mutex // held by the fault that is aimed at the host
+	variant variant
 	*process
 }
 
@@ -40,7 +43,7 @@ type process struct {
 	cmd      *exec.Cmd
 	commands *json.Encoder
 	reached  chan report
-	// doomed is set before a signal that ends the process.
+	// doomed is set before a signal that ends the process, and from the start if a job may send one.
 	doomed        atomic.Bool
 	ready, exited chan struct{}
 	// pulse has all its beats, even those during a fault. It is guarded by run.mu.
@@ -65,7 +68,7 @@ func (h *host) afflict(fn func() error) error {
 // spawn starts a process of the current release on h, and waits until it works.
 func (r *run) spawn(ctx context.Context, h *host) error {
 	release := int(r.release.Load())
-	spec, specErr := json.Marshal(workerSpec{Database: h.proxy.URL(), Provider: r.providerURL, Release: release, Rules: r.rules})
+	spec, specErr := json.Marshal(workerSpec{Database: h.proxy.URL(), Provider: r.providerURL, Release: release, Rules: r.rules, variant: h.variant})
 	self, selfErr := os.Executable()
 	cmd := exec.Command(self)
 	cmd.Env, cmd.Stderr = append(os.Environ(), envWorker+"="+string(spec)), r.log
@@ -81,6 +84,7 @@ func (r *run) spawn(ctx context.Context, h *host) error {
 	p := &process{
 		cmd: cmd, commands: json.NewEncoder(in), reached: make(chan report, 1), ready: make(chan struct{}), exited: make(chan struct{}),
 	}
+	p.doomed.Store(h.variant.Poisoned)
 	h.process = p
 	r.note(func(n *check.Notes) { n.Releases[p.pid()] = release })
 	r.watchers.Go(func() { r.watch(h, p, out) })
@@ -95,6 +99,7 @@ func (r *run) watch(h *host, p *process, out io.Reader) {
 	defer close(p.exited)
 	var beats []time.Time
 	ready := sync.OnceFunc(func() { close(p.ready) })
+	defer ready() // a poison job can come before the first beat
 	for reports := json.NewDecoder(out); ; {
 		var got report
 		if reports.Decode(&got) != nil {

@@ -56,8 +56,9 @@ func (r *run) mendJobs(ctx context.Context, stop <-chan struct{}) {
 	}
 }
 
+// findJobs leaves out poison jobs, whose end is their fault's to watch.
 func (r *run) findJobs(ctx context.Context, where string) []int64 {
-	rows, _ := r.db.probe.Query(ctx, `SELECT id FROM fencepost.jobs WHERE `+where+` LIMIT 500`) // CollectRows reports the error
+	rows, _ := r.db.probe.Query(ctx, `SELECT id FROM fencepost.jobs WHERE kind <> $1 AND `+where+` LIMIT 500`, check.Poison) // CollectRows reports the error
 	ids, err := pgx.CollectRows(rows, pgx.RowTo[int64])
 	r.tolerate("find jobs", err)
 	return ids

@@ -91,7 +91,7 @@ func runChaos(ctx context.Context, o options) (err error) {
 	defer r.watchers.Wait()
 	defer r.group.kill()
 
-	for _, phase := range []func(context.Context) error{r.setUp, r.storm, r.stopWorkers, r.judge} {
+	for _, phase := range []func(context.Context) error{r.setUp, r.storm, r.stopWorkers, r.checkRules} {
 		if err := phase(ctx); err != nil || ctx.Err() != nil {
 			r.abort(err)
 			return context.Cause(ctx)
@@ -114,8 +114,11 @@ func (r *run) setUp(ctx context.Context) (err error) {
 	if r.producer.pool, r.producer.proxy, err = r.db.newPool(ctx); err != nil {
 		return err
 	}
-	for range fleetSize {
-		h := new(host)
+	for i := range fleetSize {
+		h := &host{scarceRole: fmt.Sprintf("scarce_%d", i)}
+		if err := r.db.createScarceRole(ctx, h.scarceRole); err != nil {
+			return err
+		}
 		if h.proxy, err = r.db.newProxy(); err != nil {
 			return err
 		}
@@ -174,7 +177,7 @@ func start(ctx context.Context, loop func(context.Context, <-chan struct{})) fun
 
 // drain waits for as long as jobs keep completing. The checker reports any that are left.
 func (r *run) drain(ctx context.Context) {
-	const left = `SELECT count(*) FROM fencepost.jobs WHERE state <> 'completed'`
+	const left = `SELECT count(*) FROM fencepost.jobs WHERE state <> 'completed' AND kind <> '` + check.Poison + `'`
 	for last := int64(-1); last != 0; {
 		if !until(ctx, 2*jobTimeout, func() bool {
 			before := last
@@ -194,7 +197,7 @@ func (r *run) stopWorkers(ctx context.Context) error {
 	return nil
 }
 
-func (r *run) judge(ctx context.Context) error {
+func (r *run) checkRules(ctx context.Context) error {
 	e := check.Evidence{Rules: r.rules}
 	r.note(func(n *check.Notes) { e.Notes = *n })
 	e.Sends, e.Voided = r.provider.records()

@@ -11,26 +11,27 @@ type Rule string
 
 // The rules.
 const (
-	NothingLost     Rule = "nothing lost"
-	NothingInvented Rule = "nothing invented"
-	NoEffectTwice   Rule = "no effect twice"
-	MoneyConserved  Rule = "money conserved"
-	OneOwner        Rule = "one owner at a time"
-	NoStaleWrite    Rule = "no write after a takeover"
-	OneKey          Rule = "one provider key per call"
-	DoubtRecorded   Rule = "doubt before every repeated send"
-	UniqueJobs      Rule = "unique jobs unique"
-	OneJobPerTick   Rule = "one job per tick"
-	LimitsKept      Rule = "limits kept"
-	TimelyRecovery  Rule = "recovery in time"
-	LeasesKept      Rule = "leases kept with a starved pool"
-	FaultsStruck    Rule = "every kind of fault struck"
+	NothingLost      Rule = "nothing lost"
+	NothingInvented  Rule = "nothing invented"
+	NoEffectTwice    Rule = "no effect twice"
+	MoneyConserved   Rule = "money conserved"
+	OneOwner         Rule = "one owner at a time"
+	NoStaleWrite     Rule = "no write after a takeover"
+	OneKey           Rule = "one provider key per call"
+	DoubtRecorded    Rule = "doubt before every repeated send"
+	UniqueJobs       Rule = "unique jobs unique"
+	OneJobPerTick    Rule = "one job per tick"
+	LimitsKept       Rule = "limits kept"
+	TimelyRecovery   Rule = "recovery in time"
+	LeasesKept       Rule = "leases kept with a starved pool"
+	NoHealthyJobDead Rule = "no healthy job dead"
+	FaultsStruck     Rule = "every kind of fault struck"
 )
 
 // All lists the rules.
 var All = []Rule{
 	NothingLost, NothingInvented, NoEffectTwice, MoneyConserved, OneOwner, NoStaleWrite, OneKey, DoubtRecorded,
-	UniqueJobs, OneJobPerTick, LimitsKept, TimelyRecovery, LeasesKept, FaultsStruck,
+	UniqueJobs, OneJobPerTick, LimitsKept, TimelyRecovery, LeasesKept, NoHealthyJobDead, FaultsStruck,
 }
 
 // Report is the verdict on a run, with counts that show how much was put to the test.
@@ -92,6 +93,7 @@ func Check(e *Evidence) Report {
 	c.checkOrdering()
 	c.checkRecovery()
 	c.checkStarvations()
+	c.checkDeaths()
 	c.checkFaults()
 	return c.Report
 }

@@ -93,6 +93,13 @@ func (s *story) starve(from, to float64) *Starvation {
 	return &s.Starvations[0]
 }
 
+// dieInCrash makes the transfer die of the end of its first process, at second 17.
+func (s *story) dieInCrash() {
+	_, reaped := s.span(transfer, 1)
+	reaped.State, reaped.Spent = "dead", true
+	s.Kills = []Kill{{PID: 1, At: at(17)}}
+}
+
 // lostMail adds a send of the mail at second 5, whose intent is not on record.
 func (s *story) lostMail(key string) {
 	s.Sends = append(s.Sends, Send{Kind: Mail, Ref: mail, Job: mail, Token: 2, PID: 1, Key: key, Began: at(5), Arrived: at(5.1), Receipt: 99})
@@ -247,6 +254,12 @@ var plants = []plant{
 	{"a dead worker's lease runs on", TimelyRecovery, "killed", func(s *story) { s.Kills = []Kill{{1, at(10)}} }},
 	{"a frozen worker keeps its locks", TimelyRecovery, "kept its locks", func(s *story) { s.Holds = []Span{{at(1), at(12)}} }},
 
+	{"a job dies of a crash that it shared", NoHealthyJobDead, "other jobs shared", func(s *story) {
+		s.dieInCrash()
+		s.lease(spare, 1, 16, 19, "queued")
+		s.Transitions[len(s.Transitions)-1].Event = eventReaped
+	}},
+	{"a refused connection spends an attempt", NoHealthyJobDead, "server refused", func(s *story) { _, end := s.span(charge, 1); end.Refused = true }},
 	{"renewals stop when the pool is starved", LeasesKept, "run out", func(s *story) { s.starve(17, 21) }},
 	{"renewals stop later on", LeasesKept, "run out", func(s *story) { s.starve(15.5, 19.5) }},
 
@@ -284,6 +297,7 @@ func TestWhatThePromisesAllowPasses(t *testing.T) {
 	t.Parallel()
 	for name, change := range map[string]func(*story){
 		"a sound run": func(*story) {},
+		"a job that dies of a crash that no other shared": func(s *story) { s.dieInCrash() },
 		"a late takeover during an outage": func(s *story) {
 			s.lateTakeover()
 			s.Beats[0] = slices.Delete(s.Beats[0], 11, 19)

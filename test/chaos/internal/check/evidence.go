@@ -14,6 +14,7 @@ const (
 	Export   = "export"   // has a rate and concurrency limits
 	Posting  = "posting"  // is ordered by its key
 	Tick     = "tick"     // is scheduled every second
+	Poison   = "poison"   // kills its process, and has no order
 )
 
 // Evidence is all that is known of a run. Every time in it is from one machine's clock.
@@ -91,6 +92,8 @@ type Transition struct {
 	Event string
 	// Spent is true if the job has no attempt left.
 	Spent bool
+	// Refused is true if the attempt was spent because the server had no connection to give.
+	Refused bool
 }
 
 // Intent is a committed intent to make a call. Was is the call's state before, if it had one.

@@ -29,7 +29,7 @@ func Load(ctx context.Context, conn *pgx.Conn) (Tables, error) {
 		read(ctx, conn, &t.Jobs, `SELECT id, kind, state, coalesce(extract(epoch FROM tick_at), 0)::bigint FROM fencepost.jobs`),
 		read(ctx, conn, &t.Effects, `SELECT ref, job_id, token, pid, receipt, pg_xact_commit_timestamp(xmin) FROM chaos.effects`),
 		read(ctx, conn, &t.Transitions, `SELECT job_id, token, was, state, asked_at, at,
-			coalesce(split_part(owner, ':', -2)::integer, 0), coalesce(expires_at, at), run_at, coalesce(event, ''), spent
+			coalesce(split_part(owner, ':', -2)::integer, 0), coalesce(expires_at, at), run_at, coalesce(event, ''), spent, refused
 			FROM chaos.transitions ORDER BY seq`),
 		read(ctx, conn, &t.Intents, `SELECT job_id, token, key, was, pg_xact_commit_timestamp(xmin) FROM chaos.intents ORDER BY seq`),
 	)

@@ -38,15 +38,18 @@ CREATE TABLE chaos.transitions (
     expires_at timestamptz,
     run_at     timestamptz NOT NULL,
     event      text,
-    spent      boolean NOT NULL
+    spent      boolean NOT NULL,
+    refused    boolean NOT NULL
 );
 
 CREATE FUNCTION chaos.note_transition() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO chaos.transitions (job_id, token, was, state, owner, expires_at, run_at, event, spent)
+    INSERT INTO chaos.transitions (job_id, token, was, state, owner, expires_at, run_at, event, spent, refused)
     VALUES (NEW.id, NEW.fencing_token, OLD.state, NEW.state, coalesce(NEW.lease_owner, OLD.lease_owner), OLD.lease_expires_at,
         NEW.run_at, CASE WHEN NEW.history IS DISTINCT FROM OLD.history THEN NEW.history -> -1 ->> 'event' END,
-        NEW.attempt >= NEW.max_attempts);
+        NEW.attempt >= NEW.max_attempts,
+        coalesce(NEW.history IS DISTINCT FROM OLD.history AND NEW.attempt >= OLD.attempt
+            AND NEW.history -> -1 ->> 'message' LIKE '%SQLSTATE 53300%', false));
     RETURN NULL;
 END
 $$;

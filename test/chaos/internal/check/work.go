@@ -21,6 +21,9 @@ func (c *checker) checkOrders() {
 		c.orders[o.Job] = o
 	}
 	for _, j := range c.Jobs {
+		if j.Kind == Poison {
+			continue
+		}
 		if j.State != "completed" {
 			c.fail(NothingLost, "%s job %d ended %s", j.Kind, j.ID, j.State)
 		}

@@ -1,0 +1,28 @@
+package check
+
+import "slices"
+
+// checkDeaths wants no job to die of a crash that it shared, or of a connection that the server refused.
+func (c *checker) checkDeaths() {
+	reaped := map[int][]*lease{} // by process
+	for _, t := range c.Transitions {
+		if l := c.leases[claim{t.Job, t.Token}]; l != nil && t.Event == eventReaped {
+			reaped[l.pid] = append(reaped[l.pid], l)
+		}
+	}
+	for _, t := range c.Transitions {
+		if t.Refused {
+			c.fail(NoHealthyJobDead, "%s job %d was charged an attempt for a connection that the server refused", c.kind(t.Job), t.Job)
+		}
+		l := c.leases[claim{t.Job, t.Token}]
+		if l == nil || t.State != "dead" || t.Event != eventReaped {
+			continue
+		}
+		for _, k := range c.Kills {
+			held := func(some *lease) bool { return some.pid == k.PID && some.began.Before(k.At) && some.ended.After(k.At) }
+			if held(l) && slices.ContainsFunc(reaped[k.PID], func(other *lease) bool { return other != l && held(other) }) {
+				c.fail(NoHealthyJobDead, "%s job %d died of the end of process %d at %s, which other jobs shared", c.kind(t.Job), t.Job, k.PID, clock(k.At))
+			}
+		}
+	}
+}
