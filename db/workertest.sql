@@ -11,6 +11,19 @@ SELECT pg_terminate_backend(a.pid) FROM pg_catalog.pg_stat_get_activity(NULL) AS
 WHERE a.application_name = 'fencepost:job:' || sqlc.arg(id)::bigint || ':' || sqlc.arg(lease_token)::bigint
     AND a.datid = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = current_database());
 
+-- name: EvictCallers :exec
+-- Ends this database's ledger transactions that belong to no job.
+SELECT pg_terminate_backend(a.pid) FROM pg_catalog.pg_stat_get_activity(NULL) AS a
+WHERE a.application_name ~ '^fencepost:(caller$|until:|request:)'
+    AND a.datid = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = current_database());
+
+-- name: ExpireCallers :exec
+-- Ends the time of every running request, and of every external call outside a job.
+WITH requests AS (
+    UPDATE fencepost.requests r SET lease_expires_at = '-infinity' WHERE r.lease_expires_at IS NOT NULL
+)
+UPDATE fencepost.side_effects e SET held_until = '-infinity' WHERE e.state = 'calling' AND e.held_until IS NOT NULL;
+
 -- name: QueuedFrom :many
 SELECT j.id, j.kind FROM fencepost.jobs j WHERE j.state = 'queued' AND j.id >= sqlc.arg(id)::bigint ORDER BY j.id;
 

@@ -17,12 +17,10 @@ import (
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
-// stage is one run of a scenario. The fault strikes at its at-th boundary, or
-// never if at is zero.
+// stage is one run of a [Scenario].
 type stage struct {
 	*driver
-	fault Fault
-	at    int
+	strikeAt
 	// canDuplicate is true once the scenario is known to have EnqueueAgain.
 	canDuplicate bool
 
@@ -41,7 +39,7 @@ func (s *stage) play(ctx context.Context, setup func(context.Context) (Scenario,
 		return nil, fmt.Errorf("set up: %w", err)
 	}
 	if scenario.Check == nil {
-		return nil, errors.New("the scenario has no Check")
+		return nil, errNoCheck
 	}
 	if s.driver, err = newDriver(scenario.Pool, scenario.Worker, scenario.JobID); err != nil {
 		return nil, err
@@ -56,8 +54,8 @@ func (s *stage) play(ctx context.Context, setup func(context.Context) (Scenario,
 			return nil, err
 		}
 	}
-	if n := len(s.boundaries()); n < s.at {
-		return nil, fmt.Errorf("it ended after %d boundaries, before number %d; each set-up must start afresh, with new rows and scopes", n, s.at)
+	if err := s.missed(len(s.boundaries())); err != nil {
+		return nil, err
 	}
 	return scenario.Check(ctx, jobs), nil
 }

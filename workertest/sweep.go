@@ -33,7 +33,7 @@ type Scenario struct {
 type Fault string
 
 const (
-	// Crash ends the attempt on the spot, and the job is retried.
+	// Crash ends the attempt on the spot, and the job, request or call is retried.
 	Crash Fault = "crash"
 	// Takeover freezes the attempt, lets a successor finish the work, and then
 	// wakes the attempt, which does not know that it has lost the job.
@@ -45,18 +45,22 @@ const (
 
 // Boundary is a point in a handler at which a fault makes a difference.
 type Boundary struct {
-	// Kind and Attempt say which attempt passed it.
+	// Kind and Attempt say which attempt passed it. Kind is empty outside a job.
 	Kind    string
 	Attempt int
 	// Point is where it lies, such as "inside Once, before its commit".
 	Point string
-	// Key and Scope are the ledger call's. Scope is empty for the job's own, and
-	// both are empty after the handler has returned.
+	// Key and Scope are the ledger call's. Scope is empty for the job's or request's
+	// own, and both are empty after the handler has returned.
 	Key, Scope string
 }
 
 func (b Boundary) String() string {
-	s := fmt.Sprintf("%s (kind %q, attempt %d", b.Point, b.Kind, b.Attempt)
+	s := b.Point + " ("
+	if b.Kind != "" {
+		s += fmt.Sprintf("kind %q, ", b.Kind)
+	}
+	s += fmt.Sprintf("attempt %d", b.Attempt)
 	if b.Key != "" {
 		s += fmt.Sprintf(", key %q", b.Key)
 	}
@@ -95,45 +99,79 @@ func (t Trial) String() string {
 // take the same path each time until the fault.
 func Sweep(ctx context.Context, setup func(ctx context.Context) (Scenario, error)) ([]Trial, error) {
 	if setup == nil {
-		return nil, errors.New("workertest: the set-up function is nil")
+		return nil, errNoSetup
 	}
-	calm := &stage{}
-	broken, err := calm.play(ctx, setup)
-	if err = errors.Join(err, broken); err != nil {
+	return sweep(func(at strikeAt) (played, error) {
+		s := &stage{strikeAt: at}
+		broken, err := s.play(ctx, setup)
+		return played{boundaries: s.boundaries(), canDuplicate: s.canDuplicate, broken: broken}, err
+	})
+}
+
+var (
+	errNoSetup = errors.New("workertest: the set-up function is nil")
+	errNoCheck = errors.New("the scenario has no Check")
+)
+
+// strikeAt is the fault of one run. It strikes at the run's at-th boundary, or at none if at is zero.
+type strikeAt struct {
+	fault Fault
+	at    int
+}
+
+// played is what one run showed.
+type played struct {
+	boundaries   []Boundary
+	canDuplicate bool
+	// broken is what the scenario's Check returned.
+	broken error
+}
+
+// sweep plays a run without a fault, and then one for each fault at each of that run's boundaries.
+func sweep(play func(strikeAt) (played, error)) ([]Trial, error) {
+	calm, err := play(strikeAt{})
+	if err = errors.Join(err, calm.broken); err != nil {
 		return nil, fmt.Errorf("workertest: without any fault: %w", err)
 	}
 
-	var stages []*stage
-	boundaries := calm.boundaries()
-	for i := range boundaries {
-		stages = append(stages, &stage{fault: Crash, at: i + 1}, &stage{fault: Takeover, at: i + 1})
+	var faults []strikeAt
+	for i := range calm.boundaries {
+		faults = append(faults, strikeAt{Crash, i + 1}, strikeAt{Takeover, i + 1})
 	}
 	if calm.canDuplicate {
-		stages = append(stages, &stage{fault: Duplicate})
+		faults = append(faults, strikeAt{fault: Duplicate})
 	}
 
 	var trials []Trial
 	var failures []error
-	for _, s := range stages {
-		trial := s.trial(boundaries)
-		if broken, err = s.play(ctx, setup); err != nil {
-			return trials, errors.Join(append(failures, fmt.Errorf("workertest: could not finish the run with a %s: %w", trial, err))...)
+	for _, s := range faults {
+		run, err := play(s)
+		if err != nil {
+			return trials, errors.Join(append(failures, fmt.Errorf("workertest: could not finish the run with a %s: %w", s.trial(calm), err))...)
 		}
 		// Keys and scopes may differ from run to run.
-		trial = s.trial(s.boundaries())
-		trial.Err = broken
+		trial := s.trial(run)
 		trials = append(trials, trial)
-		if broken != nil {
-			failures = append(failures, fmt.Errorf("workertest: broken by a %s: %w", trial, broken))
+		if run.broken != nil {
+			failures = append(failures, fmt.Errorf("workertest: broken by a %s: %w", trial, run.broken))
 		}
 	}
 	return trials, errors.Join(failures...)
 }
 
-// trial describes the stage, given the boundaries of a run.
-func (s *stage) trial(boundaries []Boundary) Trial {
-	if s.at == 0 {
-		return Trial{Fault: s.fault}
+// trial describes the fault by the boundaries of a run.
+func (s strikeAt) trial(run played) Trial {
+	trial := Trial{Fault: s.fault, Err: run.broken}
+	if s.at > 0 {
+		trial.Boundary = run.boundaries[s.at-1]
 	}
-	return Trial{Fault: s.fault, Boundary: boundaries[s.at-1]}
+	return trial
+}
+
+// missed returns an error if a run that passed n boundaries never came to the fault.
+func (s strikeAt) missed(n int) error {
+	if n < s.at {
+		return fmt.Errorf("it ended after %d boundaries, before number %d; each set-up must start afresh, with new rows, scopes and keys", n, s.at)
+	}
+	return nil
 }

@@ -59,11 +59,7 @@ func (s *shop) scenario(want string) func(context.Context) (workertest.Scenario,
 		s.invoice++
 		job, err := s.kind.Enqueue(ctx, s.pool, Invoice{ID: s.invoice})
 		return workertest.Scenario{Pool: s.pool, Worker: s.worker, JobID: job.ID, Check: func(ctx context.Context, jobs []workertest.Outcome) error {
-			var got string
-			err := s.pool.QueryRow(ctx, "SELECT coalesce(string_agg(name, ' ' ORDER BY name), '') FROM effects WHERE invoice = $1", s.invoice).Scan(&got)
-			if err == nil && got != want {
-				err = fmt.Errorf("effects: %q", got)
-			}
+			err := s.has(ctx, want)
 			for _, job := range jobs {
 				if job.State != "completed" {
 					err = errors.Join(err, fmt.Errorf("a job is %s: %s", job.State, job.Reason))

@@ -36,6 +36,8 @@ type Attempt struct {
 	began       time.Time
 	onLost      func()
 	lost        atomic.Bool
+	// frozen is nil outside workertest; see [WithFreeze].
+	frozen *atomic.Bool
 }
 
 // Env implements [effect.Owner].

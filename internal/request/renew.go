@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/clock"
@@ -86,6 +87,21 @@ func (r *renewer) due() map[int64]*Attempt {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	due := maps.Clone(r.running)
-	maps.DeleteFunc(due, func(_ int64, a *Attempt) bool { return time.Since(a.began) < renewEvery/2 })
+	maps.DeleteFunc(due, func(_ int64, a *Attempt) bool {
+		return time.Since(a.began) < renewEvery/2 || a.frozen != nil && a.frozen.Load()
+	})
 	return due
+}
+
+type freezeKey struct{}
+
+// WithFreeze returns a context for a request whose server workertest will freeze. While
+// frozen is true, the request's lease is not renewed, and so its loss goes unnoticed.
+func WithFreeze(ctx context.Context, frozen *atomic.Bool) context.Context {
+	return context.WithValue(ctx, freezeKey{}, frozen)
+}
+
+func freezeFrom(ctx context.Context) *atomic.Bool {
+	frozen, _ := ctx.Value(freezeKey{}).(*atomic.Bool)
+	return frozen
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -41,6 +42,15 @@ var (
 func Scope(caller, key string) string {
 	sum := sha256.Sum256([]byte(caller))
 	return fmt.Sprintf("%s%x:%s", effect.RequestScopePrefix, sum[:16], key)
+}
+
+// KeyOf returns the key in a request's scope, or "" if the client sent none, as the empty caller says.
+func KeyOf(scope string) string {
+	keyless := Scope("", "")
+	if len(scope) < len(keyless) || strings.HasPrefix(scope, keyless) {
+		return ""
+	}
+	return scope[len(keyless):]
 }
 
 // Response is what a finished request replays.
@@ -110,7 +120,7 @@ func (s *Store) Claim(ctx context.Context, scope string, fingerprint []byte, los
 		return nil, nil, ErrRunning
 	}
 	a := &Attempt{
-		store: s, scope: scope, fingerprint: fingerprint, onLost: lost,
+		store: s, scope: scope, fingerprint: fingerprint, onLost: lost, frozen: freezeFrom(ctx),
 		claim: lease.Claim{FencingToken: row.FencingToken, LeaseToken: token, Attempt: int32(row.FencingToken)},
 	}
 	s.renewer.add(a)

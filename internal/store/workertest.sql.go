@@ -9,6 +9,18 @@ import (
 	"context"
 )
 
+const evictCallers = `-- name: EvictCallers :exec
+SELECT pg_terminate_backend(a.pid) FROM pg_catalog.pg_stat_get_activity(NULL) AS a
+WHERE a.application_name ~ '^fencepost:(caller$|until:|request:)'
+    AND a.datid = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = current_database())
+`
+
+// Ends this database's ledger transactions that belong to no job.
+func (q *Queries) EvictCallers(ctx context.Context) error {
+	_, err := q.db.Exec(ctx, evictCallers)
+	return err
+}
+
 const evictClaim = `-- name: EvictClaim :exec
 SELECT pg_terminate_backend(a.pid) FROM pg_catalog.pg_stat_get_activity(NULL) AS a
 WHERE a.application_name = 'fencepost:job:' || $1::bigint || ':' || $2::bigint
@@ -22,6 +34,19 @@ type EvictClaimParams struct {
 
 func (q *Queries) EvictClaim(ctx context.Context, arg EvictClaimParams) error {
 	_, err := q.db.Exec(ctx, evictClaim, arg.ID, arg.LeaseToken)
+	return err
+}
+
+const expireCallers = `-- name: ExpireCallers :exec
+WITH requests AS (
+    UPDATE fencepost.requests r SET lease_expires_at = '-infinity' WHERE r.lease_expires_at IS NOT NULL
+)
+UPDATE fencepost.side_effects e SET held_until = '-infinity' WHERE e.state = 'calling' AND e.held_until IS NOT NULL
+`
+
+// Ends the time of every running request, and of every external call outside a job.
+func (q *Queries) ExpireCallers(ctx context.Context) error {
+	_, err := q.db.Exec(ctx, expireCallers)
 	return err
 }
 
