@@ -81,12 +81,14 @@ func (j *job) setBack() {
 type attempt struct {
 	*effects.JobOwner
 	job *job
-	// done has the effects that the ledger has told it are done, and calling those that it is in.
-	done, calling []effects.ID
+	memory
 }
 
 func (a *attempt) owns() bool { return a.job.owner == a }
 func (a *attempt) live() bool { return a.owns() && !a.job.expired }
+
+func (a *attempt) mayCall() bool { return a.live() }
+func (a *attempt) itsJob() *job  { return a.job }
 
 // someAttempt is usually an owner, and otherwise one of the latest few.
 func (w *world) someAttempt(t *rapid.T) *attempt {

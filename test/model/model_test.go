@@ -40,6 +40,10 @@ type world struct {
 	jobs     []*job // by id
 	attempts []*attempt
 	effects  map[effects.ID]*effect
+	// shared is the scope that all owners use.
+	shared string
+	// outside is nil in a world that has only jobs.
+	outside *outside
 	// values counts the results handed out, so that no two are alike.
 	values int
 	// depth is how many ledger calls the present step is inside.
@@ -55,17 +59,23 @@ type event string
 func (w *world) saw(e event) { w.seen[e]++ }
 
 func TestTheDatabaseFollowsTheModel(t *testing.T) {
-	pool := testdb.New(t)
+	explore(t, testdb.New(t), slices.Concat(jobEvents, ledgerEvents), func(*rapid.T, *world) {})
+}
+
+// explore runs worlds that prepare has adjusted, and fails unless they reach each of the events.
+func explore(t *testing.T, pool *pgxpool.Pool, events []event, prepare func(*rapid.T, *world)) {
 	testdb.Exec(t, pool, `CREATE TABLE entries (scope text, key text, value integer)`)
 	env := &effects.Env{Pool: pool, Report: report.New(slog.New(slog.DiscardHandler), nil)}
 	seen := map[event]int{}
 	rapid.Check(t, func(t *rapid.T) {
-		w := &world{pool: pool, q: store.New(pool), env: env, effects: map[effects.ID]*effect{}, seen: seen}
-		w.exec(t, `DELETE FROM fencepost.jobs; DELETE FROM fencepost.side_effects; DELETE FROM entries`)
+		w := &world{pool: pool, q: store.New(pool), env: env, effects: map[effects.ID]*effect{}, shared: "shared", seen: seen}
+		w.exec(t, `DELETE FROM fencepost.jobs; DELETE FROM fencepost.requests; DELETE FROM fencepost.effect_users;
+			DELETE FROM fencepost.side_effects; DELETE FROM entries`)
+		prepare(t, w)
 		t.Repeat(map[string]step{"step": func(t *rapid.T) { w.take(t, w.allSteps()) }, "": w.compare})
 	})
 	t.Log(seen)
-	for _, e := range slices.Concat(jobEvents, ledgerEvents) {
+	for _, e := range events {
 		if seen[e] == 0 && !t.Failed() {
 			t.Errorf("no run reached %q", e)
 		}
@@ -100,7 +110,20 @@ func oneIn(t *rapid.T, label string, n int) bool {
 	return pick(t, label, append(make([]bool, n-1), true))
 }
 
-func (w *world) allSteps() []step { return slices.Concat(w.jobSteps(), w.ledgerSteps()) }
+func (w *world) allSteps() []step {
+	if w.outside != nil {
+		return slices.Concat(w.ownerSteps(), w.ledgerSteps(), w.ledgerSteps(), []step{w.nextScope})
+	}
+	return slices.Concat(w.ownerSteps(), w.ledgerSteps())
+}
+
+// ownerSteps change who owns what, and make no ledger call.
+func (w *world) ownerSteps() []step {
+	if w.outside != nil {
+		return slices.Concat([]step{w.claim, w.complete, w.fail, w.expire, w.reap}, w.requestSteps())
+	}
+	return w.jobSteps()
+}
 
 // meanwhile takes a few steps while a ledger call is under way.
 func (w *world) meanwhile(t *rapid.T, steps []step) {
@@ -117,11 +140,16 @@ func (w *world) compare(t *rapid.T) {
 	for _, j := range w.jobs {
 		want = append(want, j.String())
 	}
+	if w.outside != nil {
+		for _, r := range w.outside.requests {
+			want = append(want, r.String())
+		}
+	}
 	for _, id := range slices.SortedFunc(maps.Keys(w.effects), byScopeAndKey) {
 		want = append(want, w.effects[id].String())
 	}
 	var got []string
-	must(t, w.pool.QueryRow(t.Context(), `SELECT ARRAY(`+describeJobs+`) || ARRAY(`+describeEffects+`)`).Scan(&got))
+	must(t, w.pool.QueryRow(t.Context(), `SELECT ARRAY(`+describeJobs+`) || ARRAY(`+describeRequests+`) || ARRAY(`+describeEffects+`)`).Scan(&got))
 	if !slices.Equal(got, want) {
 		t.Fatalf("the database has\n%q\nand the model\n%q", got, want)
 	}
