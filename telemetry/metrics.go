@@ -8,7 +8,6 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
-	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/lease"
 	"github.com/fencepost-go/fencepost/worker"
 )
@@ -33,7 +32,7 @@ const (
 // meters holds a worker's instruments.
 type meters struct {
 	wait, duration                                metric.Float64Histogram
-	attempts, ledgerCalls, renewals               metric.Int64Counter
+	attempts, ledgerCalls, renewals, requests     metric.Int64Counter
 	leasesLost, takeovers, evictions, staleWrites metric.Int64Counter
 
 	// timeSeries serves both histograms, which have the same labels.
@@ -61,6 +60,7 @@ func newMeters(meter metric.Meter, maxSeries int) (*meters, error) {
 		duration:    seconds("fencepost.attempt.duration", "Time that a handler ran."),
 		attempts:    counter("fencepost.attempts", "{attempt}", "Attempts that ended."),
 		ledgerCalls: counter("fencepost.ledger.calls", "{call}", "Ledger calls that ended."),
+		requests:    counter("fencepost.requests", "{request}", "HTTP requests that the idempotency middleware handled."),
 		renewals:    counter("fencepost.lease.renewals", "{renewal}", "Leases extended."),
 		leasesLost:  counter("fencepost.leases.lost", "{lease}", "Running attempts that could not keep their lease."),
 		takeovers:   counter("fencepost.takeovers", "{job}", "Jobs taken from an owner whose lease had expired."),
@@ -75,11 +75,14 @@ func newMeters(meter metric.Meter, maxSeries int) (*meters, error) {
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-	m.startAtZero(context.Background())
+	// Even where no middleware is set up, since any observer may be given to one later.
+	for _, outcome := range requestOutcomes {
+		m.requests.Add(context.Background(), 0, metric.WithAttributes(labelOutcome.String(outcome)))
+	}
 	return m, nil
 }
 
-// startAtZero creates the series of rare events. An alert on an increase would
+// startAtZero creates the series of a worker's rare events. An alert on an increase would
 // miss the first event of a series that began at one.
 func (m *meters) startAtZero(ctx context.Context) {
 	m.renewals.Add(ctx, 0)
@@ -118,12 +121,7 @@ func (m *meters) event(ctx context.Context, e worker.Event) {
 }
 
 func (m *meters) ledgerCall(ctx context.Context, method, outcome string) {
-	kind := ""
-	if owner := effect.OwnerFrom(ctx); owner != nil {
-		c := owner.Writer()
-		kind = c.Kind
-	}
-	kind = m.ledgerSeries.fit(series{kind: kind, method: method, outcome: outcome}).kind
+	kind := m.ledgerSeries.fit(series{kind: kindOf(ctx), method: method, outcome: outcome}).kind
 	m.ledgerCalls.Add(ctx, 1, metric.WithAttributes(labelKind.String(kind), labelMethod.String(method), labelOutcome.String(outcome)))
 }
 

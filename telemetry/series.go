@@ -11,8 +11,9 @@ const (
 	// defaultMaxSeries is the OpenTelemetry SDK's default limit for one metric.
 	defaultMaxSeries = 2000
 	minMaxSeries     = 100
-	// reservedSeries is room for every outcome of the kind "(other)", and for the SDK's own overflow series.
-	reservedSeries = 25
+	// reservedSeries is room for every outcome of the kind "(other)", for the ledger calls
+	// outside jobs, which another observer may count, and for the SDK's own overflow series.
+	reservedSeries = 35
 )
 
 // series is the labels of one series. Those that its metric lacks are empty.

@@ -2,12 +2,14 @@
 // OpenTelemetry only if it imports this package.
 //
 // [TraceEnqueue] starts a job's trace, [Instrument] continues it through each attempt
-// and ledger call and counts what a worker does, and [Watch] reports what is in
-// the database. None of them records args, results, scopes or metadata.
+// and ledger call and counts what a worker does, [NewObserver] covers HTTP requests
+// and ledger calls outside jobs, and [Watch] reports what is in the database.
+// None of them records args, results, scopes or metadata.
 package telemetry
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 
@@ -16,6 +18,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/worker"
 )
 
@@ -52,18 +55,38 @@ func Instrument(cfg *worker.Config, to Config) error {
 	if _, again := cfg.Observer.(*observer); again {
 		return errors.New("fencepost: telemetry.Instrument: the worker config is instrumented already")
 	}
-	maxSeries := cmp.Or(to.MaxSeries, defaultMaxSeries)
-	if maxSeries < minMaxSeries {
-		return fmt.Errorf("fencepost: telemetry.Instrument: MaxSeries is %d; it must be at least %d", maxSeries, minMaxSeries)
-	}
-	meters, err := newMeters(to.meter(), maxSeries)
+	o, err := newObserver(to)
 	if err != nil {
 		return fmt.Errorf("fencepost: telemetry.Instrument: %w", err)
 	}
-	tracer := newTracer(to)
-	cfg.Middleware = append([]worker.Middleware{tracer.attempt}, cfg.Middleware...)
-	cfg.Observer = &observer{tracer: tracer, meters: meters, next: cfg.Observer}
+	o.meters.startAtZero(context.Background())
+	o.next = cfg.Observer
+	cfg.Middleware = append([]worker.Middleware{o.tracer.attempt}, cfg.Middleware...)
+	cfg.Observer = o
 	return nil
+}
+
+// NewObserver returns an observer for work outside jobs. Give it to ledger.ObservedBy
+// and to idempotency.Config.Observer; one serves any number of them. It traces and counts
+// ledger calls, under the kind "(request)" or "(caller)", and counts the middleware's requests.
+func NewObserver(to Config) (ledger.Observer, error) {
+	o, err := newObserver(to)
+	if err != nil {
+		return nil, fmt.Errorf("fencepost: telemetry.NewObserver: %w", err)
+	}
+	return o, nil
+}
+
+func newObserver(to Config) (*observer, error) {
+	maxSeries := cmp.Or(to.MaxSeries, defaultMaxSeries)
+	if maxSeries < minMaxSeries {
+		return nil, fmt.Errorf("MaxSeries is %d; it must be at least %d", maxSeries, minMaxSeries)
+	}
+	meters, err := newMeters(to.meter(), maxSeries)
+	if err != nil {
+		return nil, err
+	}
+	return &observer{tracer: newTracer(to), meters: meters}, nil
 }
 
 // TraceEnqueue returns middleware for worker.Kind.Middleware. It records a span for

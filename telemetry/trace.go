@@ -29,6 +29,7 @@ const (
 	spanDuplicates = attribute.Key("fencepost.duplicates")
 	spanKey        = attribute.Key("fencepost.key")
 	spanOutcome    = attribute.Key("fencepost.outcome")
+	spanRequest    = attribute.Key("fencepost.request.outcome")
 	spanReason     = attribute.Key("fencepost.reason")
 )
 
@@ -148,7 +149,7 @@ func (t *tracer) attempt(next worker.HandlerFunc) worker.HandlerFunc {
 }
 
 func (t *tracer) ledgerCall(ctx context.Context, method, key string) (context.Context, func(outcome string)) {
-	ctx, span := t.Start(ctx, "ledger "+method)
+	ctx, span := t.Start(ctx, "ledger "+method, trace.WithAttributes(spanKind.String(kindOf(ctx))))
 	if t.recordText {
 		span.SetAttributes(spanKey.String(key))
 	}
