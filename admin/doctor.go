@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/store"
@@ -116,22 +115,6 @@ func checkSchema(ctx context.Context, db DB) ([]Finding, error) {
 	return nil, nil
 }
 
-func checkGrants(ctx context.Context, db DB) ([]Finding, error) {
-	return read(ctx, db, func(q *store.Queries) ([]Finding, error) {
-		me, err := q.AdminRole(ctx)
-		if err != nil {
-			return nil, err
-		}
-		missing, err := q.AdminMissingGrants(ctx)
-		if len(missing) == 0 {
-			return nil, err
-		}
-		grants := collect(missing, func(m string) string { return "GRANT " + m + " TO " + me.Role + ";" })
-		return []Finding{failure("If workers run as this role: "+strings.Join(grants, " "),
-			"role %s lacks %d of the grants that a worker needs", me.Role, len(missing))}, nil
-	})
-}
-
 func checkEviction(ctx context.Context, db DB) ([]Finding, error) {
 	const cost = "so a frozen worker's locks last until its job's timeout"
 	return read(ctx, db, func(q *store.Queries) ([]Finding, error) {
@@ -202,12 +185,16 @@ func checkUnserved(ctx context.Context, db DB) ([]Finding, error) {
 }
 
 func checkInDoubt(ctx context.Context, db DB) ([]Finding, error) {
-	count, err := CountInDoubt(ctx, db)
-	if count.N == 0 {
+	all, outside, err := countInDoubt(ctx, db)
+	if all.N == 0 {
 		return nil, err
 	}
-	return []Finding{warning(`Find them with "fencepost effects list --in-doubt", ask the provider, and answer with "fencepost effects resolve".`,
-		"calls in doubt: %s", count)}, nil
+	const answer = `Find them with "fencepost effects list --in-doubt", ask the provider, and answer with "fencepost effects resolve".`
+	if outside.N == 0 {
+		return []Finding{warning(answer, "calls in doubt: %s", all)}, nil
+	}
+	return []Finding{warning(answer+" No worker resumes a call made outside a job, so then have its request or message sent again.",
+		"calls in doubt: %s; made outside a job: %s", all, outside)}, nil
 }
 
 func checkDead(ctx context.Context, db DB) ([]Finding, error) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/internal/request"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
@@ -38,12 +39,15 @@ type Effect struct {
 	ResultLost bool `json:"result_lost"`
 	// Result is nil in a list if it takes more than 2 kB to store; [GetEffect] has it.
 	Result json.RawMessage `json:"result,omitempty"`
-	// JobID, FencingToken and Attempt name the claim that wrote the row last. JobID is 0 outside a job.
+	// JobID, FencingToken and Attempt name the claim that wrote the row last. JobID is 0 outside
+	// a job. The other two then count the attempts at an HTTP request, and are 0 for any other caller.
 	JobID        int64     `json:"job_id"`
 	FencingToken int64     `json:"fencing_token"`
 	Attempt      int       `json:"attempt"`
 	CreatedAt    time.Time `json:"created_at"`
 	UpdatedAt    time.Time `json:"updated_at"`
+	// RequestKey is the Idempotency-Key header of the HTTP request that wrote the row last, if it had one.
+	RequestKey string `json:"request_key,omitempty"`
 
 	// Tries and FirstTryAt count from when IdempotencyKey was first used.
 	IdempotencyKey string    `json:"idempotency_key,omitempty"`
@@ -118,7 +122,8 @@ func ListEffects(ctx context.Context, db DB, filter EffectFilter, paging Paging)
 }
 
 // ListInDoubt returns a page of the calls in doubt, oldest first. Those whose
-// jobs may resend settle by themselves; the others wait for [Resolve].
+// jobs may resend settle by themselves; the others wait for [Resolve]. One that
+// was made outside a job is sent again only if its request or caller tries again.
 func ListInDoubt(ctx context.Context, db DB, paging Paging) (Page[Effect], error) {
 	return ListEffects(ctx, db, EffectFilter{inDoubt: true}, paging)
 }
@@ -126,16 +131,25 @@ func ListInDoubt(ctx context.Context, db DB, paging Paging) (Page[Effect], error
 // CountInDoubt counts the calls in doubt. Past 10,000 it gives a lower bound,
 // marked as an estimate.
 func CountInDoubt(ctx context.Context, db DB) (Count, error) {
-	return read(ctx, db, func(q *store.Queries) (Count, error) {
-		rows, err := q.AdminWalkUnresolved(ctx, store.AdminWalkUnresolvedParams{Most: budget})
-		count := Count{Estimated: len(rows) == budget}
-		for _, r := range rows {
-			if r.InDoubt {
-				count.N++
+	all, _, err := countInDoubt(ctx, db)
+	return all, err
+}
+
+// countInDoubt also counts those of the calls that were last made outside a job.
+func countInDoubt(ctx context.Context, db DB) (all, outside Count, err error) {
+	rows, err := read(ctx, db, func(q *store.Queries) ([]store.AdminWalkUnresolvedRow, error) {
+		return q.AdminWalkUnresolved(ctx, store.AdminWalkUnresolvedParams{Most: budget})
+	})
+	all.Estimated = len(rows) == budget
+	outside.Estimated = all.Estimated
+	for _, r := range rows {
+		if r.InDoubt {
+			if all.N++; r.JobID == 0 {
+				outside.N++
 			}
 		}
-		return count, err
-	})
+	}
+	return all, outside, err
 }
 
 func listEffects(ctx context.Context, q *store.Queries, f EffectFilter, start position, limit int) (Page[Effect], error) {
@@ -202,7 +216,7 @@ func loadEffects(ctx context.Context, q *store.Queries, at []position, whole boo
 			InProgress: r.InProgress, ResultLost: r.ResultLost,
 			JobID: r.JobID, FencingToken: r.FencingToken, Attempt: int(r.Attempt), CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
 			IdempotencyKey: r.IdempotencyKey, Tries: int(r.Tries), FirstTryAt: orZero(r.FirstTryAt), LastError: r.LastError,
-			ParkedJobs: r.ParkedJobs,
+			ParkedJobs: r.ParkedJobs, RequestKey: request.KeyOf(r.Request),
 		}
 		if bad := json.Unmarshal([]byte(r.Resolutions), &e.Resolutions); bad != nil {
 			err = errors.Join(err, fmt.Errorf("the resolutions of %s: %w", e.name(), bad))

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/fencepost-go/fencepost/internal/display"
 	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/store"
@@ -58,7 +59,8 @@ type Resolved struct {
 }
 
 // Resolve records the answer for an external call, and puts the jobs that wait
-// on it back to work: a dead one is retried, and a queued one becomes due.
+// on it back to work: a dead one is retried, and a queued one becomes due. An HTTP
+// request or another caller outside a job gets the answer when it tries again.
 // An answer that the ledger already agrees with changes nothing. Set
 // [Answer.IfUpdatedAt] so that a repeated or late one cannot answer for a newer try.
 //
@@ -177,7 +179,7 @@ func (a Answer) news(e Effect) (bool, error) {
 	case a.Outcome == DidNotHappen && e.State == EffectDone:
 		return false, refuse(ErrAlreadyDone, "%s is known to have happened", e.name())
 	case e.InProgress:
-		return false, refuse(ErrInProgress, "%s is making the call for %s now; try again when it has ended", effect.WriterName(e.JobID), e.name())
+		return false, refuse(ErrInProgress, "%s is making the call for %s now; try again when it has ended", display.Writer(e.JobID, e.FencingToken), e.name())
 	case !a.IfUpdatedAt.IsZero() && !a.IfUpdatedAt.Equal(e.UpdatedAt):
 		return false, refuse(ErrStale, "%s has changed since it was read; look at it again before answering", e.name())
 	}
@@ -196,7 +198,7 @@ func resolve(ctx context.Context, q *store.Queries, e Effect, a Answer) (Resolve
 	if changed, err := a.news(e); !changed {
 		return Resolved{Effect: e}, err
 	}
-	waiting := append([]int64{e.JobID}, e.ParkedJobs...)
+	waiting := slices.DeleteFunc(append([]int64{e.JobID}, e.ParkedJobs...), func(id int64) bool { return id == 0 })
 	jobs, err := q.AdminLockJobs(ctx, waiting)
 	if err != nil {
 		return Resolved{}, err

@@ -139,6 +139,7 @@ func notice(query url.Values) string {
 		"resumed":        "The queue is no longer paused.",
 		"happened":       "Recorded that the call happened. " + jobs + " can go on.",
 		"did_not_happen": "Recorded that the call did not happen. " + jobs + " can go on and make it again.",
+		"answered":       "Recorded. The caller gets the answer when the request or message is sent again.",
 		"agreed":         "The ledger already had this answer, so nothing changed.",
 	}[query.Get("done")]
 	if n := count("refused"); text != "" && n > 0 {

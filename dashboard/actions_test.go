@@ -108,7 +108,7 @@ func TestOnlyAnswersThatCanBeTrueAreOffered(t *testing.T) {
 	s.get(didNotHappen).is(http.StatusConflict).shows("known to have happened")
 	s.exec("UPDATE fencepost.side_effects SET state = 'calling', job_id = 5, lease_token = 7 WHERE job_id = 2")
 	s.get("/ledger/entry?" + doubtful).shows("being made now").omits("It happened")
-	s.get(happened).is(http.StatusConflict).shows("Job 5 is making this call")
+	s.get(happened).is(http.StatusConflict).shows("being made now, by job 5")
 }
 
 func TestActionsAreSignedAndLoggedWithoutSecrets(t *testing.T) {

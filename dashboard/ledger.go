@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/fencepost-go/fencepost/admin"
+	"github.com/fencepost-go/fencepost/internal/display"
 )
 
 // A badge is a state in words, with the class that colours it.
@@ -25,6 +26,8 @@ func effectBadge(e admin.Effect) badge {
 	}
 	return badge{e.State, "good"}
 }
+
+func writerName(e admin.Effect) string { return display.Writer(e.JobID, e.FencingToken) }
 
 func entryRoute(scope, key string, pairs ...string) string {
 	return withQuery("/ledger/entry", append([]string{"scope", scope, "key", key}, pairs...)...)

@@ -59,7 +59,7 @@ func TestTimelineSaysWhichAttemptCharged(t *testing.T) {
 
 	// Another job's token 1 is not this job's token 1.
 	s.exec("UPDATE fencepost.side_effects SET parked_jobs = '{2,3}' WHERE job_id = 2")
-	s.get("/jobs/3").shows("The call charge is in doubt", "no such customer", "Job 2 made a call that this job waits on", "invoice:2")
+	s.get("/jobs/3").shows("The call charge is in doubt", "no such customer", "This job waits on a call made by job 2", "invoice:2")
 }
 
 func TestSearchesForgiveWhatPeopleType(t *testing.T) {

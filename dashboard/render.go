@@ -88,7 +88,7 @@ func loadSite() (site, error) {
 	funcs := template.FuncMap{
 		"line": line, "lines": lines, "brief": brief, "json": prettyJSON,
 		"number": number, "plural": plural, "span": span, "stamp": stamp,
-		"jobBadge": jobBadge, "effectBadge": effectBadge, "canRetry": canRetry, "canCancel": canCancel,
+		"jobBadge": jobBadge, "effectBadge": effectBadge, "writerName": writerName, "canRetry": canRetry, "canCancel": canCancel,
 		"join": strings.Join, "long": func(n int) int64 { return int64(n) },
 	}
 	digest := sha256.New()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/fencepost-go/fencepost/admin"
@@ -15,7 +16,7 @@ func (h *handler) askResolve(ctx context.Context, r *http.Request) (*question, e
 	case err != nil:
 		return nil, err
 	case e.InProgress:
-		return nil, refuse(http.StatusConflict, "Job %d is making this call now. Look again when it has ended.", e.JobID)
+		return nil, refuse(http.StatusConflict, "This call is being made now, by %s. Look again when it has ended.", writerName(e))
 	case !e.InDoubt:
 		return nil, refuse(http.StatusConflict, "This call is not in doubt: the ledger has it as “%s”.", effectBadge(e).Label)
 	}
@@ -42,6 +43,10 @@ func (h *handler) askResolve(ctx context.Context, r *http.Request) (*question, e
 	default:
 		return nil, refuse(http.StatusBadRequest, "The outcome must be happened or did_not_happen.")
 	}
+	if e.JobID == 0 {
+		q.Consequences = slices.Insert(q.Consequences, 1,
+			"The call was made outside a job, so its caller gets this answer only when the request or message is sent again.")
+	}
 	return q, nil
 }
 
@@ -58,6 +63,8 @@ func (h *handler) resolve(ctx context.Context, r *http.Request) (string, error) 
 	})
 	if !resolved.Changed {
 		outcome = "agreed"
+	} else if resolved.Effect.JobID == 0 && len(resolved.Resumed) == 0 {
+		outcome = "answered"
 	}
 	return entryRoute(scope, key, tally(outcome, int64(len(resolved.Resumed)), resolved.Refused)...), err
 }

@@ -71,7 +71,7 @@ func timeline(job admin.JobDetail) []step {
 		// The history keeps no snoozes, and only the latest setbacks.
 		label := fmt.Sprintf("Attempt %d wrote to the ledger under token %d", e.Attempt, e.FencingToken)
 		if e.JobID != job.ID {
-			label = fmt.Sprintf("Job %d made a call that this job waits on", e.JobID)
+			label = "This job waits on a call made by " + writerName(e)
 		}
 		steps = append(steps, step{badge: badge{label, effectBadge(e).Tone}, At: e.UpdatedAt, Effects: []admin.Effect{e}})
 	}

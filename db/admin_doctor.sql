@@ -19,6 +19,23 @@ FROM pg_catalog.pg_proc f JOIN pg_catalog.pg_namespace n ON n.oid = f.pronamespa
 WHERE n.nspname = 'fencepost' AND NOT has_function_privilege(f.oid, 'EXECUTE')
 ORDER BY 1;
 
+-- name: AdminGrantsNotRepeated :many
+-- The roles that were granted a worker's rights on jobs, each with the tables
+-- on which it lacks some. It leaves out the tables of the first migration.
+WITH tables AS (
+    SELECT c.oid, c.relname, c.relacl FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+    WHERE n.nspname = 'fencepost' AND c.relkind = 'r'
+)
+SELECT quote_ident(r.rolname)::text AS role, (r.rolname = current_user)::boolean AS is_current,
+    string_agg('fencepost.' || added.relname, ', ' ORDER BY added.relname)::text AS tables
+FROM pg_catalog.pg_roles r, tables jobs, tables added
+WHERE jobs.relname = 'jobs'
+    AND r.oid IN (SELECT (aclexplode(jobs.relacl)).grantee) AND has_table_privilege(r.oid, jobs.oid, 'DELETE')
+    AND added.relname NOT IN ('schema_version', 'jobs', 'side_effects', 'workers', 'kinds', 'pauses', 'activity', 'turns', 'buckets', 'waiters', 'schedules')
+    AND NOT (has_table_privilege(r.oid, added.oid, 'SELECT') AND has_table_privilege(r.oid, added.oid, 'INSERT')
+        AND has_table_privilege(r.oid, added.oid, 'UPDATE') AND has_table_privilege(r.oid, added.oid, 'DELETE'))
+GROUP BY r.rolname ORDER BY r.rolname;
+
 -- name: AdminRole :one
 -- A worker tries to evict as its current role, and then as the role that logged in.
 SELECT quote_ident(current_user)::text AS role,

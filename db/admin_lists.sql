@@ -107,6 +107,7 @@ SELECT e.scope, e.key, e.method, e.state, e.job_id, e.fencing_token, e.attempt, 
     coalesce(e.last_error, '')::text AS last_error, e.parked_jobs, coalesce(e.resolutions, '[]')::text AS resolutions,
     coalesce(CASE WHEN sqlc.arg(whole)::boolean OR pg_column_size(e.result) <= 2000 THEN e.result::text END, '')::text AS result,
     (e.method = 'external' AND e.state = 'done' AND e.result IS NULL)::boolean AS result_lost,
+    coalesce(CASE WHEN e.job_id = 0 AND e.fencing_token > 0 THEN e.request END, '')::text AS request,
     (e.state = 'calling' AND coalesce((SELECT j.lease_token = e.lease_token AND j.lease_expires_at > clock_timestamp()
         FROM fencepost.jobs j WHERE j.id = e.job_id),
         fencepost.caller_live(e.job_id, e.fencing_token, e.lease_token, e.held_until)))::boolean AS in_progress

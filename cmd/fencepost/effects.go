@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fencepost-go/fencepost/admin"
+	"github.com/fencepost-go/fencepost/internal/display"
 )
 
 func (a *app) effectsCommand() *cobra.Command {
@@ -140,8 +141,22 @@ func effectTable(p *page, effects []admin.Effect) {
 		} else if detail == "" && e.Method == "external" {
 			detail = "…"
 		}
-		return []string{e.Scope, e.Key, effectState(e), number(e.JobID), number(e.Attempt), number(e.FencingToken), moment(e.UpdatedAt), brief(detail)}
+		job, attempt, token := number(e.JobID), number(e.Attempt), number(e.FencingToken)
+		if e.JobID == 0 && e.FencingToken == 0 {
+			job, attempt, token = "(caller)", "", ""
+		} else if e.JobID == 0 {
+			job = "(request)"
+		}
+		return []string{e.Scope, e.Key, effectState(e), job, attempt, token, moment(e.UpdatedAt), brief(detail)}
 	}))
+}
+
+func effectWriter(e admin.Effect) string {
+	name := display.Writer(e.JobID, e.FencingToken)
+	if e.JobID == 0 && e.FencingToken == 0 {
+		return name
+	}
+	return fmt.Sprintf("%s, attempt %d, fencing token %d", name, e.Attempt, e.FencingToken)
 }
 
 func effectFields(p *page, e admin.Effect) {
@@ -149,6 +164,8 @@ func effectFields(p *page, e admin.Effect) {
 	switch {
 	case e.ResultLost:
 		state += ": it happened, but its result could not be kept"
+	case e.InProgress && e.JobID == 0:
+		state += ": its caller is making the call now"
 	case e.InProgress:
 		state += ": a live worker is making the call now"
 	}
@@ -157,7 +174,8 @@ func effectFields(p *page, e admin.Effect) {
 	p.field("Method", e.Method)
 	p.field("State", state)
 	p.field("Result", safeJSON(string(e.Result)))
-	p.field("Written by", fmt.Sprintf("job %d, attempt %d, fencing token %d", e.JobID, e.Attempt, e.FencingToken))
+	p.field("Written by", effectWriter(e))
+	p.field("Request key", e.RequestKey)
 	p.field("Created", moment(e.CreatedAt))
 	p.field("Updated", moment(e.UpdatedAt))
 	p.field("Idempotency key", e.IdempotencyKey)

@@ -26,6 +26,7 @@ func (a *app) resolveCommand() *cobra.Command {
 
 After --happened, the handler gets the result that you give, and the call is never
 made again. After --did-not-happen, it is made again under a new idempotency key.
+A request or another caller outside a job gets the answer when it tries again.
 Ask the provider first: neither answer can be taken back.`,
 		Example: `  fencepost effects resolve invoice:42 charge --happened --result '"ch_1"'
   fencepost effects resolve invoice:42 charge --did-not-happen --note "not in the provider's log"`,
@@ -96,10 +97,15 @@ func (a *app) resolve(ctx context.Context, pool *pgxpool.Pool, f *resolveFlags, 
 		switch {
 		case !done.Changed:
 			p.line("The ledger already says so; nothing was changed.")
-		case len(done.Resumed) == 0:
-			p.line("Recorded. No job was resumed.")
-		default:
+		case len(done.Resumed) > 0:
 			p.line("Recorded. Resumed %s: %s.", count(len(done.Resumed), "job"), joinIDs(done.Resumed))
+		case done.Effect.JobID == 0:
+			p.line("Recorded.")
+		default:
+			p.line("Recorded. No job was resumed.")
+		}
+		if done.Changed && done.Effect.JobID == 0 {
+			p.line("The call was made outside a job, so its caller gets the answer when the request or message is sent again.")
 		}
 	}))
 }

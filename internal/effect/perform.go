@@ -100,6 +100,7 @@ func perform[T any](ctx context.Context, t try, fn func(context.Context, Call) (
 	case err != nil:
 		return zero, err
 	case keepErr != nil:
+		t.owner.Calls().addUnsettled(ID(t.id()))
 		return zero, retry.Permanent(t.wrap(fmt.Errorf("%w: %w", ErrResultLost, keepErr)))
 	case end.park:
 		return zero, errors.Join(t.inDoubt("AtMostOnce forbids another try"), callErr)

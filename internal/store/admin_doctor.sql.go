@@ -49,6 +49,50 @@ func (q *Queries) AdminBlockedKeys(ctx context.Context, budget int32) ([]AdminBl
 	return items, nil
 }
 
+const adminGrantsNotRepeated = `-- name: AdminGrantsNotRepeated :many
+WITH tables AS (
+    SELECT c.oid, c.relname, c.relacl FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+    WHERE n.nspname = 'fencepost' AND c.relkind = 'r'
+)
+SELECT quote_ident(r.rolname)::text AS role, (r.rolname = current_user)::boolean AS is_current,
+    string_agg('fencepost.' || added.relname, ', ' ORDER BY added.relname)::text AS tables
+FROM pg_catalog.pg_roles r, tables jobs, tables added
+WHERE jobs.relname = 'jobs'
+    AND r.oid IN (SELECT (aclexplode(jobs.relacl)).grantee) AND has_table_privilege(r.oid, jobs.oid, 'DELETE')
+    AND added.relname NOT IN ('schema_version', 'jobs', 'side_effects', 'workers', 'kinds', 'pauses', 'activity', 'turns', 'buckets', 'waiters', 'schedules')
+    AND NOT (has_table_privilege(r.oid, added.oid, 'SELECT') AND has_table_privilege(r.oid, added.oid, 'INSERT')
+        AND has_table_privilege(r.oid, added.oid, 'UPDATE') AND has_table_privilege(r.oid, added.oid, 'DELETE'))
+GROUP BY r.rolname ORDER BY r.rolname
+`
+
+type AdminGrantsNotRepeatedRow struct {
+	Role      string
+	IsCurrent bool
+	Tables    string
+}
+
+// The roles that were granted a worker's rights on jobs, each with the tables
+// on which it lacks some. It leaves out the tables of the first migration.
+func (q *Queries) AdminGrantsNotRepeated(ctx context.Context) ([]AdminGrantsNotRepeatedRow, error) {
+	rows, err := q.db.Query(ctx, adminGrantsNotRepeated)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []AdminGrantsNotRepeatedRow
+	for rows.Next() {
+		var i AdminGrantsNotRepeatedRow
+		if err := rows.Scan(&i.Role, &i.IsCurrent, &i.Tables); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const adminHorizonHolders = `-- name: AdminHorizonHolders :many
 SELECT h.holder::text AS holder, h.name::text AS name, h.transactions::bigint AS transactions,
     coalesce(date_part('epoch', clock_timestamp() - h.since), 0)::bigint AS seconds
