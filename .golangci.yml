@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [pgbouncer, browser, goosecli]
+  build-tags: [pgbouncer, goosecli]
 
 linters:
   default: standard
@@ -78,6 +78,7 @@ linters:
           files: ["**/internal/execute/*.go", "!$test"]
           deny: *project
           allow:
+            - github.com/fencepost-go/fencepost/internal/wait$
             - github.com/fencepost-go/fencepost/internal/effect$
             - github.com/fencepost-go/fencepost/internal/job$
             - github.com/fencepost-go/fencepost/internal/lease$
@@ -168,6 +169,7 @@ linters:
           files: ["**/worker/*.go", "!$test"]
           deny: *project
           allow:
+            - github.com/fencepost-go/fencepost/internal/await$
             - github.com/fencepost-go/fencepost/retry$
             - github.com/fencepost-go/fencepost/internal/clock$
             - github.com/fencepost-go/fencepost/internal/conn$
@@ -182,6 +184,37 @@ linters:
             - github.com/fencepost-go/fencepost/internal/maintain$
             - github.com/fencepost-go/fencepost/internal/report$
             - github.com/fencepost-go/fencepost/internal/store$
+        wait:
+          list-mode: lax
+          files: ["**/internal/wait/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/retry$
+            - github.com/fencepost-go/fencepost/internal/effect$
+            - github.com/fencepost-go/fencepost/internal/job$
+            - github.com/fencepost-go/fencepost/internal/store$
+        await:
+          list-mode: lax
+          files: ["**/internal/await/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/internal/clock$
+            - github.com/fencepost-go/fencepost/internal/store$
+        workflow:
+          list-mode: lax
+          files: ["**/workflow/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/ledger$
+            - github.com/fencepost-go/fencepost/retry$
+            - github.com/fencepost-go/fencepost/worker$
+            - github.com/fencepost-go/fencepost/internal/effect$
+            - github.com/fencepost-go/fencepost/internal/enqueue$
+            - github.com/fencepost-go/fencepost/internal/execute$
+            - github.com/fencepost-go/fencepost/internal/input$
+            - github.com/fencepost-go/fencepost/internal/job$
+            - github.com/fencepost-go/fencepost/internal/store$
+            - github.com/fencepost-go/fencepost/internal/wait$
         product:
           files: ["!**/internal/testkit/**", "!**/test/**", "!**/examples/**", "!**/bench/**", "!**/tools/**", "!$test"]
           deny:

@@ -23,17 +23,25 @@ func Cancel(ctx context.Context, db DB, id int64, note string) error {
 // keeps the note in its history. Its ledger stays, so finished effects are not
 // repeated, and a job parked on a call in doubt parks again: see [Resolve].
 //
-// A job in another state gives [ErrWrongState], and one whose unique key a twin
-// has taken, or that a newer debounced job has superseded, gives [ErrDuplicate].
+// A job in another state, or whose undos have begun, gives [ErrWrongState]. One whose
+// unique key a twin has taken, or that a newer debounced job has superseded, gives [ErrDuplicate].
 func Retry(ctx context.Context, db DB, id int64, note string) error {
 	return retrying.one(ctx, db, id, note)
 }
 
-// Refusal is a job that could not be queued because a twin holds its unique key.
+// Refusal is a job that could not be queued because a twin holds its unique key
+// or, if TwinID is zero, because undoing its steps has begun.
 type Refusal struct {
 	JobID  int64  `json:"job_id"`
 	TwinID int64  `json:"twin_id"`
 	Reason string `json:"reason"`
+}
+
+func (r Refusal) cause() error {
+	if r.TwinID == 0 {
+		return ErrWrongState
+	}
+	return ErrDuplicate
 }
 
 type lockedJob = store.AdminLockJobsRow
@@ -66,7 +74,7 @@ func (a action) one(ctx context.Context, db DB, id int64, note string) error {
 		}
 		refused, err := a.apply(ctx, q, jobs, note)
 		if len(refused) > 0 {
-			return nil, refuse(ErrDuplicate, "job %d cannot be retried: %s", id, refused[0].Reason)
+			return nil, refuse(refused[0].cause(), "job %d cannot be retried: %s", id, refused[0].Reason)
 		}
 		return nil, err
 	})
@@ -102,11 +110,19 @@ func requeue(ctx context.Context, q *store.Queries, jobs []lockedJob, note strin
 	if err != nil {
 		return nil, err
 	}
+	undone, err := q.AdminUndoneJobs(ctx, jobIDs(jobs))
+	if err != nil {
+		return nil, err
+	}
 	var ids []int64
 	var refused []Refusal
 	for _, j := range jobs {
 		if j.SupersededBy != 0 {
 			refused = append(refused, Refusal{j.ID, j.SupersededBy, fmt.Sprintf("job %d has started with newer args for its debounce key", j.SupersededBy)})
+			continue
+		}
+		if slices.Contains(undone, j.ID) {
+			refused = append(refused, Refusal{JobID: j.ID, Reason: "its steps are being undone or have been; enqueue a new job"})
 			continue
 		}
 		key := uniqueKey{j.Kind, j.UniqueKey}

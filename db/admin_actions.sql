@@ -32,6 +32,10 @@ SELECT j.id, j.state, j.kind,
 FROM fencepost.jobs j WHERE j.id = ANY (sqlc.arg(ids)::bigint[])
 ORDER BY j.id FOR UPDATE;
 
+-- name: AdminUndoneJobs :many
+-- A statement of its own, whose snapshot is newer than the locks on the jobs.
+SELECT DISTINCT u.job_id FROM fencepost.undos u WHERE u.job_id = ANY (sqlc.arg(ids)::bigint[]) AND u.undo_job_id IS NOT NULL;
+
 -- name: AdminTwins :many
 -- The jobs that hold these unique keys, and whether their hold has run out.
 SELECT twin.id, twin.kind, twin.unique_key::text AS unique_key, twin.state,

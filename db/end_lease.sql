@@ -1,6 +1,6 @@
 -- The four statements that end a lease: two for its owner, one for a reaper and one
--- for an operator. Each locks the row FOR UPDATE first. A plain UPDATE would not
--- conflict with a gate's FOR KEY SHARE, and a stale commit could pass.
+-- for an operator, whom fencepost.cancel_children follows. Each locks the row FOR UPDATE
+-- first. A plain UPDATE would not conflict with a gate's FOR KEY SHARE, and a stale commit could pass.
 
 -- name: Complete :many
 -- Returns the jobs that it completed, and those that it left because an effect is
@@ -16,6 +16,7 @@ WITH missing AS MATERIALIZED (
 ), completed AS (
     UPDATE fencepost.jobs j
     SET state = 'completed', finished_at = statement_timestamp(), last_owner = j.lease_owner,
+        result = (sqlc.arg(results)::text[])[array_position(sqlc.arg(result_jobs)::bigint[], j.id)]::json,
         lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
     WHERE j.ctid = ANY (ARRAY(
         SELECT owned.version FROM (
@@ -37,8 +38,9 @@ SELECT missing.id::bigint, true FROM missing;
 -- Stores every other outcome. A refund gives the attempt back; a negative delay
 -- keeps the job's place in line; an empty event leaves the history alone. A job
 -- that would die goes on if a call of its own was resolved during this attempt.
+-- A job that suspends gets all its attempts back.
 WITH owned AS MATERIALIZED (
-    SELECT o.id, ended.event, ended.message, ended.delay_us,
+    SELECT o.id, ended.event, ended.message, ended.delay_us, ended.id = ANY (sqlc.arg(suspended_jobs)::bigint[]) AS suspended,
         CASE WHEN o.answered THEN 'queued' WHEN ended.state = 'queued' AND NOT ended.refund AND o.spent THEN 'dead'
             ELSE ended.state END AS state,
         ended.refund OR o.answered AS refund
@@ -57,7 +59,8 @@ WITH owned AS MATERIALIZED (
     ) o
 )
 UPDATE fencepost.jobs j
-SET state = owned.state, attempt = greatest(0, j.attempt - owned.refund::integer),
+SET state = owned.state, attempt = CASE WHEN owned.suspended THEN 0 ELSE greatest(0, j.attempt - owned.refund::integer) END,
+    suspended_token = CASE WHEN owned.suspended THEN j.fencing_token END,
     run_at = CASE WHEN owned.state = 'queued' AND owned.delay_us >= 0
         THEN statement_timestamp() + owned.delay_us * interval '1 microsecond' ELSE j.run_at END,
     finished_at = CASE WHEN owned.state <> 'queued' THEN statement_timestamp() END,

@@ -5,11 +5,12 @@
 -- For jobs that differ only in their args, and have no unique or limit key.
 -- Ids rise in input order. The subqueries run once, not once a row.
 WITH inserted AS (
-    INSERT INTO fencepost.jobs (kind, queue, max_attempts, priority, seed, run_at, metadata, args)
+    INSERT INTO fencepost.jobs (kind, queue, max_attempts, priority, seed, run_at, metadata, in_workflow, args)
     SELECT sqlc.arg(kind)::text, sqlc.arg(queue)::text, sqlc.arg(max_attempts)::integer, sqlc.arg(priority)::integer,
         (SELECT gen_random_uuid()),
         (SELECT coalesce(nullif(sqlc.arg(run_at)::text, '')::timestamptz, statement_timestamp() + sqlc.arg(delay)::text::interval)),
         (SELECT nullif(sqlc.arg(metadata)::text, '')::jsonb),
+        nullif(sqlc.arg(in_workflow)::boolean, false),
         jsonb_array_elements(sqlc.arg(args)::text::jsonb)
     RETURNING jobs.id
 )

@@ -21,7 +21,7 @@ RETURNING ctid::text AS address, set_config('fencepost.own_role', current_settin
 
 -- name: GetEffect :one
 SELECT e.job_id, e.fencing_token, coalesce(e.lease_token, 0)::bigint AS lease_token, e.method, e.state,
-    e.result, coalesce(e.fingerprint, '')::text AS fingerprint, coalesce(e.content_hash, '')::text AS content_hash,
+    (e.undone IS NOT NULL)::boolean AS undone, e.result, coalesce(e.fingerprint, '')::text AS fingerprint, coalesce(e.content_hash, '')::text AS content_hash,
     coalesce(e.idempotency_key, '')::text AS idempotency_key, coalesce(e.tries, 0)::integer AS tries,
     coalesce(e.last_error, '')::text AS last_error,
     coalesce(date_part('epoch', clock_timestamp() - e.first_try_at) * 1000000, 0)::bigint AS age_us,

@@ -44,7 +44,7 @@ FROM heads h;
 
 -- name: Pending :one
 -- Whether Drain has anything left to wait for: a job that runs, is due, waits
--- for a limit, or has just been taken from a dead worker.
+-- for a limit, has just been taken from a dead worker, or may be about to be woken.
 WITH paused AS (
     SELECT p.queue FROM fencepost.pauses p WHERE p.paused_until > statement_timestamp()
 ), served AS (
@@ -56,6 +56,10 @@ WITH paused AS (
             WHERE o.state = 'queued' AND o.limit_key IS NULL AND o.kind = k.name))
 )
 SELECT (EXISTS (
+    SELECT FROM fencepost.job_checks c
+    WHERE c.due_at <= statement_timestamp() + interval '1 second'
+        AND (SELECT o.state FROM fencepost.jobs o WHERE o.id = c.job_id) <> 'running'
+) OR EXISTS (
     SELECT FROM fencepost.jobs j
     WHERE j.state = 'running' AND j.kind = ANY (sqlc.arg(kinds)::text[])
         AND (cardinality(sqlc.arg(queues)::text[]) = 0 OR j.queue = ANY (sqlc.arg(queues)::text[]))

@@ -5,6 +5,8 @@
 SELECT EXISTS (
         SELECT FROM fencepost.jobs j WHERE j.state = 'running' AND j.lease_expires_at <= statement_timestamp()
     ) AS expired,
+    EXISTS (SELECT FROM fencepost.job_checks c WHERE c.due_at <= statement_timestamp()) AS job_checks,
+    EXISTS (SELECT FROM fencepost.signals g WHERE g.kept_until < statement_timestamp()) AS expired_signals,
     ARRAY(
         SELECT a.pid || ' ' || a.application_name FROM pg_catalog.pg_stat_get_activity(NULL) AS a
         WHERE a.application_name ~ '^fencepost:(job:[0-9]{1,18}:[0-9]{1,18}|until:[0-9]{1,18})$' AND a.pid <> pg_backend_pid()
@@ -38,5 +40,6 @@ WHERE a.application_name = sqlc.arg(tag)::text;
 
 -- name: LoadJobs :many
 SELECT j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
-    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
+    (j.in_workflow IS NOT NULL)::boolean AS in_workflow
 FROM fencepost.jobs j WHERE j.id = ANY (sqlc.arg(ids)::bigint[]);

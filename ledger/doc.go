@@ -39,6 +39,11 @@ var (
 	// or by the other one of Once and External. The error is permanent.
 	ErrMismatch = effect.ErrMismatch
 
+	// ErrUndone means that a job made this step and has since been undone (see
+	// workflow.Undo), so the step may have been taken back. It is neither replayed
+	// nor run again, and the error is permanent. To do the work again, use another [Scope].
+	ErrUndone = effect.ErrUndone
+
 	// ErrResultLost means that an external call happened, but that its result
 	// could not be stored, or an operator gave one that does not decode. The call
 	// is not repeated and the error is permanent; an operator can supply the result.

@@ -11,6 +11,9 @@ func (k Kind[T]) declaration() job.Declaration {
 		Name: k.Name, Queue: k.Queue, MaxAttempts: k.MaxAttempts, Limited: l.limited(), Keyed: l.Key != nil,
 		Concurrency: l.Concurrency, KeyConcurrency: l.KeyConcurrency, Ordered: l.Ordered, SkipDead: l.SkipDead,
 	}
+	if next := k.FollowUp; next != nil {
+		d.FollowUp = job.FollowUp{Name: next.Name, Queue: next.Queue, MaxAttempts: next.MaxAttempts}
+	}
 	d.RateBucket, d.RateStep, d.RateBurst = l.Rate.bucket("rate", k.Name)
 	d.KeyRateBucket, d.KeyRateStep, d.KeyRateBurst = l.KeyRate.bucket("key-rate", k.Name)
 	for _, rate := range []Rate{l.Rate, l.KeyRate} {

@@ -52,10 +52,10 @@ type HandlerFunc func(ctx context.Context, job Job[json.RawMessage]) error
 type Middleware func(next HandlerFunc) HandlerFunc
 
 // Snooze returns an error for a handler to return. The job runs again after d,
-// at most 7 days, without spending an attempt. Joined with a real error, it
-// counts as that error.
+// at most 7 days, without spending an attempt. A longer d is cut to that, with a
+// warning: use workflow.Sleep. Joined with a real error, it counts as that error.
 func Snooze(d time.Duration) error {
-	return job.SnoozeError{Delay: min(max(d, 0), retry.MaxDelay)}
+	return job.SnoozeError{Delay: min(max(d, 0), retry.MaxDelay), Shortened: d > retry.MaxDelay}
 }
 
 // Cancel returns an error for a handler to return. The job ends as cancelled,

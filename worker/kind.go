@@ -37,6 +37,11 @@ type Kind[T any] struct {
 	Retry retry.Policy
 	// Limits hold across all workers. The default is none.
 	Limits Limits[T]
+	// FollowUp, if set, is a kind to enqueue with the same args whenever a job of this
+	// kind dies, whoever ends it. Unlike Config.OnDead it survives crashes. Its metadata
+	// gains "fencepost.dead_job_id" and "fencepost.dead_job_error". A job that is parked
+	// on a call in doubt has no follow-up, and nor may the follow-up itself.
+	FollowUp *Kind[T]
 	// Middleware wraps every enqueue of this kind from Go, outermost first.
 	Middleware []EnqueueMiddleware
 }
@@ -57,6 +62,12 @@ func (k Kind[T]) resolved() (Kind[T], error) {
 	)
 	if slices.ContainsFunc(k.Middleware, func(m EnqueueMiddleware) bool { return m == nil }) {
 		err = errors.Join(err, errors.New("Middleware holds a nil function"))
+	}
+	if next := k.FollowUp; next != nil && (next.FollowUp != nil || next.Name == k.Name) {
+		err = errors.Join(err, errors.New("FollowUp must be another kind, without a FollowUp of its own"))
+	} else if next != nil {
+		resolved, nextErr := next.resolved()
+		k.FollowUp, err = &resolved, errors.Join(err, nextErr)
 	}
 	if policy, ok := k.Retry.(interface{ Validate() error }); ok {
 		err = errors.Join(err, policy.Validate())

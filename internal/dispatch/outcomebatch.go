@@ -13,6 +13,9 @@ type outcomeBatch struct {
 	pending  []pending
 	complete store.CompleteParams
 	fail     store.FailParams
+	progress store.StoreProgressParams
+	// bytes is the size of the results.
+	bytes int
 
 	// states has every job of the batch, and once the steps have run, the state that was stored, if any.
 	states map[int64]string
@@ -22,12 +25,17 @@ type outcomeBatch struct {
 
 func (b *outcomeBatch) add(p pending) {
 	b.pending, b.states[p.JobID] = append(b.pending, p), ""
+	p.AddProgress(&b.progress)
 	if p.Outcome.State != job.Completed {
 		addFailure(&b.fail, p.Claim, p.Outcome)
 		return
 	}
 	c := &b.complete
 	c.Ids, c.FencingTokens, c.LeaseTokens = append(c.Ids, p.JobID), append(c.FencingTokens, p.FencingToken), append(c.LeaseTokens, p.LeaseToken)
+	if result := p.Result(); result != nil {
+		c.ResultJobs, c.Results = append(c.ResultJobs, p.JobID), append(c.Results, *result)
+		b.bytes += len(*result)
+	}
 	for _, effect := range p.Calls().Done() {
 		c.EffectJobs, c.Scopes, c.Keys = append(c.EffectJobs, p.JobID), append(c.Scopes, effect.Scope), append(c.Keys, effect.Key)
 	}
@@ -40,10 +48,16 @@ func addFailure(p *store.FailParams, c lease.Claim, out job.Outcome) {
 	}
 	p.Ids, p.FencingTokens, p.LeaseTokens = append(p.Ids, c.JobID), append(p.FencingTokens, c.FencingToken), append(p.LeaseTokens, c.LeaseToken)
 	p.States, p.Refunds, p.DelaysUs = append(p.States, out.State), append(p.Refunds, out.Refund), append(p.DelaysUs, out.Delay.Microseconds())
+	if out.Reason == job.ReasonWaiting {
+		p.SuspendedJobs = append(p.SuspendedJobs, c.JobID)
+	}
 	p.Events, p.Messages = append(p.Events, event), append(p.Messages, out.Message)
 }
 
 func (b *outcomeBatch) steps(ctx context.Context) (steps []store.Step) {
+	if len(b.progress.Ids) > 0 {
+		steps = append(steps, func(q *store.Queries) error { return q.StoreProgress(ctx, b.progress) })
+	}
 	if len(b.complete.Ids) > 0 {
 		steps = append(steps, func(q *store.Queries) error {
 			rows, err := q.Complete(ctx, b.complete)
@@ -65,6 +79,9 @@ func (b *outcomeBatch) steps(ctx context.Context) (steps []store.Step) {
 			}
 			return err
 		})
+	}
+	if len(b.fail.SuspendedJobs) > 0 {
+		steps = append(steps, func(q *store.Queries) error { return q.CheckSuspended(ctx, b.fail.SuspendedJobs) })
 	}
 	return steps
 }

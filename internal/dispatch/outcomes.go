@@ -11,6 +11,9 @@ import (
 // lockedPause is how long an outcome waits when another transaction has its job's row.
 const lockedPause = 25 * time.Millisecond
 
+// maxResultBytes is about the most that one statement stores of jobs' results.
+const maxResultBytes = 4 << 20
+
 // pending is an attempt whose outcome is not known to be stored.
 type pending struct {
 	*execute.Attempt
@@ -58,7 +61,7 @@ func (o *outcomes) retryLocked() { o.ready, o.locked = append(o.ready, o.locked.
 func takeBatch(line *[]pending, most int) *outcomeBatch {
 	b := &outcomeBatch{states: make(map[int64]string, min(len(*line), most))}
 	*line = slices.DeleteFunc(*line, func(p pending) bool {
-		if _, twice := b.states[p.JobID]; twice || len(b.pending) == most {
+		if _, twice := b.states[p.JobID]; twice || len(b.pending) == most || b.bytes > maxResultBytes {
 			return false
 		}
 		b.add(p)

@@ -20,5 +20,7 @@ const (
 	ExternalBeforeCall   Point = "inside External, before the call"
 	ExternalBeforeResult Point = "inside External, after the call"
 	ExternalAfter        Point = "after External"
+	WaitBefore           Point = "before a wait"
+	WaitAfter            Point = "after a look at a wait"
 	HandlerReturned      Point = "after the handler, before completion"
 )

@@ -23,6 +23,7 @@ type Calls struct {
 	// inProgress maps the ID of each external call that is being made right now to
 	// a channel that is closed when it ends.
 	inProgress sync.Map
+	preloaded  preloaded
 
 	mu        sync.Mutex
 	done      []ID

@@ -137,6 +137,8 @@ func (e *effect) idleMillis() int32 {
 // matches checks that a stored row stands for the same effect as this call.
 func (e *effect) matches(row store.GetEffectRow) error {
 	switch {
+	case row.Undone:
+		return retry.Permanent(e.wrap(fmt.Errorf("%w; see %s, and use another scope to do the work again", ErrUndone, WriterName(row.JobID))))
 	case row.Method != e.method:
 		return retry.Permanent(e.wrap(fmt.Errorf("%w: %s used it with %q, and this call is %q",
 			ErrMismatch, WriterName(row.JobID), row.Method, e.method)))

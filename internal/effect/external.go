@@ -63,6 +63,9 @@ func (e *effect) recordIntent(ctx context.Context, decodeProblem func([]byte) st
 	if e.Scope == "" {
 		t.call.IdempotencyKey = e.owner.OwnIdempotencyKey(e.Key)
 	}
+	if row, found := e.replayPreloaded(ctx); found {
+		return t, row.Result, e.matches(row)
+	}
 	lt, row, err := e.open(ctx, t.call.IdempotencyKey)
 	if err != nil {
 		return t, nil, err

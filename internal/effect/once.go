@@ -90,6 +90,9 @@ type txFunc func(context.Context, driverTx) (string, error)
 
 // once returns the effect's stored result.
 func (e *effect) once(ctx context.Context, fn txFunc) ([]byte, error) {
+	if row, found := e.replayPreloaded(ctx); found {
+		return row.Result, e.matches(row)
+	}
 	lt, row, err := e.open(ctx, "")
 	if err != nil {
 		return nil, err

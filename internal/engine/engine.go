@@ -174,6 +174,6 @@ func (e *Engine) Health() error {
 	if err := cmp.Or(errors.Join(r.control.LastError(), r.renewer.Conn.LastError()), r.control.ReadOnly()); err != nil {
 		return fmt.Errorf("fencepost: the worker cannot use the database: %w", err)
 	}
-	return errors.Join(r.dispatcher.AllStuck(), r.borrower.Health(), e.cfg.Report.Health(),
+	return errors.Join(r.dispatcher.AllStuck(), r.runner.Env.Borrower.Health(), e.cfg.Report.Health(),
 		r.dispatcher.CallbackHealth(), r.control.CallbackHealth(), r.renewer.Conn.CallbackHealth())
 }

@@ -17,6 +17,8 @@ func (r *run) maintenance() *maintain.Loop {
 		&maintain.Evictor{Conn: r.control, Report: r.cfg.Report},
 		reaper,
 		&maintain.Scheduler{Conn: r.control, Report: r.cfg.Report, Wake: r.inbox.Wake},
+		maintain.NewWorkflows(r.control, r.inbox.Wake),
+		&maintain.ProgressWriter{Conn: r.control, Latest: r.runner.Progress},
 		r.heartbeat,
 		// Last, since it uses the time that is left.
 		maintain.NewPruner(r.control, r.cfg.Retention),

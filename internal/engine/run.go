@@ -31,7 +31,7 @@ type run struct {
 	dispatcher *dispatch.Dispatcher
 	renewer    *lease.Renewer
 	heartbeat  *maintain.Heartbeat
-	borrower   *conn.Borrower
+	runner     *execute.Runner
 	activity   maintain.Activity
 	onDead     *ondead.Runner
 
@@ -71,8 +71,8 @@ func newRun(cfg Config, handlers map[string]*execute.Handler, schedules map[stri
 		Leases: lease.NewSet(cfg.Lease, cfg.Report), Concurrency: cfg.Concurrency, OnUpdate: r.inbox.Post,
 		Policies: report.Caller{Name: "Kind.Retry", Patience: 250 * time.Millisecond},
 	}
-	r.borrower = &runner.Env.Borrower
-	r.borrower.Logger = cfg.Report.Logger
+	r.runner = runner
+	runner.Env.Borrower.Logger = cfg.Report.Logger
 	r.dispatcher = dispatch.New(dispatch.Config{
 		Settings: cfg.Settings, WorkerID: id, Handlers: handlers, Conn: r.control, Pool: cfg.Pool, Runner: runner, Inbox: r.inbox,
 		OnEnd: func(a *execute.Attempt) { r.ended(a); on.end(a) },
@@ -82,7 +82,7 @@ func newRun(cfg Config, handlers map[string]*execute.Handler, schedules map[stri
 		// A third of the lease, so that a silent socket is replaced in time for another try.
 		Conn: conn.New("renewal", cfg.Budget.Pool, cfg.Report.Logger, min(cfg.Lease/3, roundTrip)),
 	}
-	makeRoom := func(ctx context.Context, refusal error) { r.borrower.MakeRoom(ctx, cfg.Pool, refusal) }
+	makeRoom := func(ctx context.Context, refusal error) { runner.Env.Borrower.MakeRoom(ctx, cfg.Pool, refusal) }
 	r.control.MakeRoom, r.renewer.Conn.MakeRoom = makeRoom, makeRoom
 	if !cfg.PollOnly {
 		r.renewer.Conn.Listen(func(n conn.Notification) {

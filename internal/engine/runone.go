@@ -42,8 +42,8 @@ func (e *Engine) RunOne(ctx context.Context, jobID int64, hooks Hooks) (out job.
 	}
 	if hooks.AtBoundary != nil {
 		on.boundary = func(ctx context.Context, b effect.Boundary) {
-			if owner, ok := effect.OwnerFrom(ctx).(*effect.JobOwner); ok {
-				hooks.AtBoundary(ctx, owner, b)
+			if a := execute.AttemptFrom(ctx); a != nil {
+				hooks.AtBoundary(ctx, a.JobOwner, b)
 			}
 		}
 	}

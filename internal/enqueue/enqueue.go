@@ -17,6 +17,10 @@ type Kind struct {
 	MaxAttempts int
 }
 
+// InWorkflow wraps the transaction in which a parent enqueues its children. Those
+// that are alike are then marked as they are inserted, which saves updating each.
+type InWorkflow struct{ store.RowQuerier }
+
 // Job is one job to insert.
 type Job struct {
 	Args     json.RawMessage
@@ -53,7 +57,7 @@ func Insert(ctx context.Context, db store.RowQuerier, kind Kind, jobs []Job, edi
 		return nil, err
 	}
 	unique := slices.ContainsFunc(jobs, func(j Job) bool { return j.UniqueKey != "" })
-	reply, err := send(ctx, store.OneRow(db), kind, jobs, unique)
+	reply, err := send(ctx, db, kind, jobs, unique)
 	if store.SchemaMissing(err) {
 		return nil, fmt.Errorf("the fencepost schema is missing or outdated; %s: %w", store.MigrateHint, err)
 	}
@@ -76,9 +80,12 @@ func Insert(ctx context.Context, db store.RowQuerier, kind Kind, jobs []Job, edi
 }
 
 // send runs the cheapest query that can store the jobs, and returns their ids as JSON.
-func send(ctx context.Context, q *store.Queries, kind Kind, jobs []Job, unique bool) (string, error) {
+func send(ctx context.Context, db store.RowQuerier, kind Kind, jobs []Job, unique bool) (string, error) {
+	q := store.OneRow(db)
 	if !unique && alike(jobs) {
-		return q.InsertJobsAlike(ctx, encodeAlike(jobs, kind))
+		params := encodeAlike(jobs, kind)
+		_, params.InWorkflow = db.(InWorkflow)
+		return q.InsertJobsAlike(ctx, params)
 	}
 	batch, err := encodeBatch(jobs)
 	if err != nil {

@@ -3,12 +3,14 @@ package execute
 import (
 	"context"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/report"
 	"github.com/fencepost-go/fencepost/internal/store"
+	"github.com/fencepost-go/fencepost/internal/wait"
 )
 
 // Attempt is one job of an execution, from its claim until its outcome is stored.
@@ -19,7 +21,11 @@ type Attempt struct {
 	// belongs to whoever stores it.
 	Outcome job.Outcome
 
-	execution *Execution
+	// Waits holds the waits that the handler has looked at.
+	Waits wait.Set
+
+	execution        *Execution
+	result, progress atomic.Pointer[string]
 }
 
 // Context is the handler's, for reports about the attempt.
@@ -27,6 +33,31 @@ func (a *Attempt) Context() context.Context { return a.execution.ctx }
 
 // Ran is how long the handler took to reach the outcome.
 func (a *Attempt) Ran() time.Duration { return a.execution.ran }
+
+// classify turns how the handler ended into the attempt's outcome.
+func (a *Attempt) classify(err, cause error, rules job.Rules) job.Outcome {
+	if a.Lost() {
+		cause = job.ErrLeaseLost
+	}
+	untilNext, waiting := a.Waits.Open()
+	if waiting && err == nil {
+		// The handler swallowed the wait's error, and must not complete the job.
+		err = job.ErrWaiting
+	}
+	if !waiting {
+		untilNext = time.Second // the error, if it is a wait's, is that of one that has ended since
+	}
+	out := job.Classify(err, cause, int(a.Attempt), rules)
+	if out.Shortened {
+		const hint = "Snooze waits at most 7 days, so the job will run sooner than it asked; use workflow.Sleep"
+		a.Calls().AddWarning(hint)
+		a.Log(a.Context(), slog.LevelWarn, "snooze_shortened", slog.String("hint", hint))
+	}
+	if out.Reason == job.ReasonWaiting {
+		out.Delay = min(out.Delay, untilNext)
+	}
+	return out
+}
 
 // End releases the lease and reports the attempt. state is what was stored, or
 // empty if the attempt was stale. Afterwards Outcome says so too.

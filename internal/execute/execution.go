@@ -133,11 +133,7 @@ func (x *Execution) classifyAbandoned(cause error) []job.Outcome {
 func (x *Execution) classify(err, cause error, rules job.Rules) []job.Outcome {
 	outcomes := make([]job.Outcome, len(x.Attempts))
 	for i, a := range x.Attempts {
-		cause := cause
-		if a.Lost() {
-			cause = job.ErrLeaseLost
-		}
-		outcomes[i] = job.Classify(err, cause, int(a.Attempt), rules)
+		outcomes[i] = a.classify(err, cause, rules)
 	}
 	return outcomes
 }

@@ -5,6 +5,7 @@ package execute
 import (
 	"context"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -50,6 +51,8 @@ type Runner struct {
 	Policies report.Caller
 
 	stuck atomic.Int32
+	// reporting has, as its keys, the attempts that have reported progress.
+	reporting sync.Map
 }
 
 // Stuck counts the handlers that were given up on and have not returned.
@@ -83,11 +86,14 @@ func (x *Execution) hold(ctx context.Context, rows []store.ClaimRow, leaseToken 
 			JobID: row.ID, FencingToken: row.FencingToken, LeaseToken: leaseToken, Attempt: row.Attempt, Kind: row.Kind, Queue: row.Queue,
 		}, sent, deadline, x)
 		x.Attempts[i] = &Attempt{JobOwner: effect.NewJobOwner(r.Env, l, row.Seed.Bytes), Job: row, execution: x}
+		if row.InWorkflow && row.FencingToken > 1 {
+			x.Attempts[i].Calls().ExpectReplays()
+		}
 	}
 	// Among several jobs, none is the one that a ledger call would act for.
 	var owner effect.Owner
 	if len(rows) == 1 {
-		owner = x.Attempts[0].JobOwner
+		owner = x.Attempts[0]
 	}
 	// Not a child of ctx, whose lock every execution would then take.
 	x.ctx, x.cancel = context.WithCancelCause(effect.WithOwner(context.WithoutCancel(ctx), owner))

@@ -80,13 +80,16 @@ func Decode[T any](data []byte) (T, error) {
 	return zero, fmt.Errorf("the JSON does not decode into %s (%T)", reflect.TypeFor[T](), err)
 }
 
-// Args checks that valid JSON is within the size limit and that jsonb can hold it.
-func Args(data []byte) error {
+// Args is [Payload] for a job's args.
+func Args(data []byte) error { return Payload("args", data) }
+
+// Payload checks that valid JSON is within the size limit and that jsonb can hold it. what is a plural noun.
+func Payload(what string, data []byte) error {
 	if len(data) > MaxJSON {
-		return fmt.Errorf("args are %d bytes as JSON; the limit is %d", len(data), MaxJSON)
+		return fmt.Errorf("%s are %d bytes as JSON; the limit is %d", what, len(data), MaxJSON)
 	}
 	if !utf8.Valid(data) {
-		return fmt.Errorf("args: %w", errInvalidUTF8)
+		return fmt.Errorf("%s: %w", what, errInvalidUTF8)
 	}
 	size := len(data)
 	for i, depth := 0, 0; i < len(data); {
@@ -104,12 +107,12 @@ func Args(data []byte) error {
 			depth--
 		}
 		if err != nil {
-			return fmt.Errorf("args: %w", err)
+			return fmt.Errorf("%s: %w", what, err)
 		}
 		i, size = i+n, size+zeros
 	}
 	if size > MaxJSON {
-		return fmt.Errorf("args are about %d bytes with their exponents written out; the limit is %d", size, MaxJSON)
+		return fmt.Errorf("%s are about %d bytes with their exponents written out; the limit is %d", what, size, MaxJSON)
 	}
 	return nil
 }

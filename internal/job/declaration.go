@@ -23,8 +23,16 @@ type Declaration struct {
 	KeyRateStep    string `json:"key_rate_step,omitempty"`
 	KeyRateBurst   int    `json:"key_rate_burst,omitempty"`
 
+	// FollowUp is the kind to enqueue for each job that dies. Its Name is empty if there is none.
+	FollowUp FollowUp `json:"-"`
 	// Pace is the shorter of the two rates' steps, or zero without a rate.
 	Pace time.Duration `json:"-"`
+}
+
+// FollowUp is what an enqueue needs to know of a kind.
+type FollowUp struct {
+	Name, Queue string
+	MaxAttempts int
 }
 
 // Agrees checks that two kinds mean the same by a rate that they share.

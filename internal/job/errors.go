@@ -9,15 +9,20 @@ import (
 	"github.com/fencepost-go/fencepost/internal/input"
 )
 
-// The errors that packages worker and ledger export, and [Classify] acts on.
+// The errors that packages worker, ledger and workflow export, and [Classify] acts on.
 var (
 	ErrLeaseLost = errors.New("fencepost: lease lost: this attempt no longer owns the job")
 	ErrInDoubt   = errors.New("fencepost: the outcome of an external call is unknown")
+	ErrWaiting   = errors.New("fencepost: the job is waiting")
 	ErrShutdown  = errors.New("fencepost: the worker is shutting down")
 )
 
 // SnoozeError asks the worker to requeue the job without spending an attempt.
-type SnoozeError struct{ Delay time.Duration }
+type SnoozeError struct {
+	Delay time.Duration
+	// Shortened is true if the handler asked for a longer delay.
+	Shortened bool
+}
 
 func (e SnoozeError) Error() string { return fmt.Sprintf("fencepost: snoozed for %s", e.Delay) }
 

@@ -3,6 +3,8 @@
 // one place that decides what a handler's error means.
 package job
 
+import "time"
+
 // The states of a job, as jobs.state holds them.
 const (
 	Queued    = "queued"
@@ -11,6 +13,9 @@ const (
 	Dead      = "dead"
 	Cancelled = "cancelled"
 )
+
+// MaxWait is the longest that a job is put off at a time.
+const MaxWait = 36500 * 24 * time.Hour
 
 // MaxPriority bounds a job's priority, in both directions.
 const MaxPriority = 1000

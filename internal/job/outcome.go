@@ -19,6 +19,7 @@ const (
 	ReasonTimeout   = "timeout"
 	ReasonInDoubt   = "in_doubt"
 	ReasonSnoozed   = "snoozed"
+	ReasonWaiting   = "waiting"
 	ReasonCancelled = "cancelled"
 	ReasonShutdown  = "shutdown"
 )
@@ -36,7 +37,9 @@ type Outcome struct {
 	Refund bool
 	// Delay is how long a job that goes back to Queued waits.
 	Delay time.Duration
-	Err   error
+	// Shortened is true if the handler asked for a longer Delay.
+	Shortened bool
+	Err       error
 	// Message is Err as the history and the log get it.
 	Message string
 }
@@ -59,6 +62,9 @@ func ReasonFor(err, cause error) string {
 		return ReasonSuccess
 	case errors.Is(cause, ErrLeaseLost):
 		return ReasonStale
+	// Before a cancel, which a handler may have wrapped around any error of a wait.
+	case errors.Is(err, ErrWaiting) && everyBranch(err, isPause):
+		return ReasonWaiting
 	case has[CancelError](err):
 		return ReasonCancelled
 	case errors.Is(err, ErrInDoubt):
@@ -77,7 +83,7 @@ func ReasonFor(err, cause error) string {
 
 // IsFailure reports whether a reason means that something went wrong.
 func IsFailure(reason string) bool {
-	return reason != ReasonSuccess && reason != ReasonSnoozed && reason != ReasonShutdown
+	return reason != ReasonSuccess && reason != ReasonSnoozed && reason != ReasonWaiting && reason != ReasonShutdown
 }
 
 // Classify turns the ending of a job's attempt, counted from 1, into an outcome.
@@ -99,7 +105,14 @@ func Classify(err, cause error, attempt int, rules Rules) (out Outcome) {
 		return out
 	case ReasonSnoozed:
 		snooze, _ := errors.AsType[SnoozeError](err)
-		out.Refund, out.Delay = true, snooze.Delay
+		out.Refund, out.Delay, out.Shortened = true, snooze.Delay, snooze.Shortened
+		return out
+	case ReasonWaiting:
+		// The attempt's open waits say when the job is due, unless a snooze is sooner.
+		out.Refund, out.Delay = true, MaxWait
+		if snooze, ok := errors.AsType[SnoozeError](err); ok {
+			out.Delay = snooze.Delay
+		}
 		return out
 	case ReasonShutdown:
 		out.Refund, out.Delay = true, KeepPlace
@@ -124,6 +137,12 @@ var errEffectLost = errors.New("fencepost: an effect of this attempt is no longe
 // EffectLost replaces a success whose effects the ledger turns out not to hold.
 func EffectLost() Outcome {
 	return Outcome{Reason: ReasonError, State: Queued, Delay: KeepPlace, Err: errEffectLost, Message: errEffectLost.Error()}
+}
+
+// isPause reports whether err itself, not one that it wraps, asks for the job to go on later.
+func isPause(err error) bool {
+	_, snooze := err.(SnoozeError)     //nolint:errorlint // everyBranch does the unwrapping
+	return snooze || err == ErrWaiting //nolint:errorlint // likewise
 }
 
 func has[E error](err error) bool {

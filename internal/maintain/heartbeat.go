@@ -65,7 +65,7 @@ func (h *Heartbeat) beat(ctx context.Context, starting bool) error {
 	schedules := scheduleDeclarer{workerID: h.WorkerID, schedules: h.Schedules, starting: starting}
 	if err := h.write(ctx, append([]store.Step{func(q *store.Queries) error {
 		return q.DeclareKinds(ctx, store.DeclareKindsParams{WorkerID: h.WorkerID, Kinds: input.JSONB(string(kinds))})
-	}}, schedules.find(ctx)...)...); err != nil {
+	}, h.declareFollowUps(ctx)}, schedules.find(ctx)...)...); err != nil {
 		return fmt.Errorf("fencepost: register the worker: %w", err)
 	}
 	h.dueAt = now.Add(h.Every)
@@ -73,6 +73,15 @@ func (h *Heartbeat) beat(ctx context.Context, starting bool) error {
 		return fmt.Errorf("fencepost: store the schedules: %w", err)
 	}
 	return nil
+}
+
+func (h *Heartbeat) declareFollowUps(ctx context.Context) store.Step {
+	p := store.DeclareFollowUpsParams{WorkerID: h.WorkerID}
+	for _, kind := range h.Kinds {
+		p.Kinds, p.FollowUpKinds = append(p.Kinds, kind.Name), append(p.FollowUpKinds, kind.FollowUp.Name)
+		p.Queues, p.MaxAttempts = append(p.Queues, kind.FollowUp.Queue), append(p.MaxAttempts, int32(kind.FollowUp.MaxAttempts))
+	}
+	return func(q *store.Queries) error { return q.DeclareFollowUps(ctx, p) }
 }
 
 // write stores the worker's row and its activity, and then runs the steps.

@@ -342,3 +342,28 @@ func (q *Queries) AdminTwins(ctx context.Context, arg AdminTwinsParams) ([]Admin
 	}
 	return items, nil
 }
+
+const adminUndoneJobs = `-- name: AdminUndoneJobs :many
+SELECT DISTINCT u.job_id FROM fencepost.undos u WHERE u.job_id = ANY ($1::bigint[]) AND u.undo_job_id IS NOT NULL
+`
+
+// A statement of its own, whose snapshot is newer than the locks on the jobs.
+func (q *Queries) AdminUndoneJobs(ctx context.Context, ids []int64) ([]int64, error) {
+	rows, err := q.db.Query(ctx, adminUndoneJobs, ids)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []int64
+	for rows.Next() {
+		var job_id int64
+		if err := rows.Scan(&job_id); err != nil {
+			return nil, err
+		}
+		items = append(items, job_id)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}

@@ -76,7 +76,8 @@ WHERE j.ctid = ANY (ARRAY(SELECT picked.version FROM picked))
         SELECT c.version FROM candidates c
         WHERE c.limited AND c.priority < (SELECT min(p.priority) FROM picked p WHERE p.slots_held = c.slots_held))))
 RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
-    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
+    (j.in_workflow IS NOT NULL)::boolean AS in_workflow
 `
 
 type ClaimParams struct {
@@ -116,6 +117,7 @@ type ClaimRow struct {
 	Args          []byte
 	Metadata      []byte
 	SharedCrashes int32
+	InWorkflow    bool
 }
 
 // A source is a kind in a queue, and its lanes are the priorities that the
@@ -171,6 +173,7 @@ func (q *Queries) Claim(ctx context.Context, arg ClaimParams) ([]ClaimRow, error
 			&i.Args,
 			&i.Metadata,
 			&i.SharedCrashes,
+			&i.InWorkflow,
 		); err != nil {
 			return nil, err
 		}
@@ -190,7 +193,8 @@ SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token 
     started_at = statement_timestamp()
 WHERE j.id = $4::bigint AND j.state = 'queued' AND j.kind = ANY ($5::text[])
 RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
-    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
+    (j.in_workflow IS NOT NULL)::boolean AS in_workflow
 `
 
 type ClaimJobParams struct {
@@ -218,6 +222,7 @@ type ClaimJobRow struct {
 	Args          []byte
 	Metadata      []byte
 	SharedCrashes int32
+	InWorkflow    bool
 }
 
 // For test kits: claims one queued job, due or not.
@@ -253,6 +258,7 @@ func (q *Queries) ClaimJob(ctx context.Context, arg ClaimJobParams) ([]ClaimJobR
 			&i.Args,
 			&i.Metadata,
 			&i.SharedCrashes,
+			&i.InWorkflow,
 		); err != nil {
 			return nil, err
 		}

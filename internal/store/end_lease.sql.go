@@ -39,11 +39,12 @@ WITH missing AS MATERIALIZED (
 ), completed AS (
     UPDATE fencepost.jobs j
     SET state = 'completed', finished_at = statement_timestamp(), last_owner = j.lease_owner,
+        result = ($4::text[])[array_position($5::bigint[], j.id)]::json,
         lease_token = NULL, lease_owner = NULL, lease_expires_at = NULL
     WHERE j.ctid = ANY (ARRAY(
         SELECT owned.version FROM (
-            SELECT unnest($4::bigint[]) AS id, unnest($5::bigint[]) AS fencing_token,
-                unnest($6::bigint[]) AS lease_token
+            SELECT unnest($6::bigint[]) AS id, unnest($7::bigint[]) AS fencing_token,
+                unnest($8::bigint[]) AS lease_token
         ) done, LATERAL (
             SELECT o.ctid::tid AS version FROM fencepost.jobs o
             WHERE o.id = done.id AND o.fencing_token = done.fencing_token AND o.lease_token = done.lease_token
@@ -61,6 +62,8 @@ type CompleteParams struct {
 	EffectJobs    []int64
 	Scopes        []string
 	Keys          []string
+	Results       []string
+	ResultJobs    []int64
 	Ids           []int64
 	FencingTokens []int64
 	LeaseTokens   []int64
@@ -72,8 +75,8 @@ type CompleteRow struct {
 }
 
 // The four statements that end a lease: two for its owner, one for a reaper and one
-// for an operator. Each locks the row FOR UPDATE first. A plain UPDATE would not
-// conflict with a gate's FOR KEY SHARE, and a stale commit could pass.
+// for an operator, whom fencepost.cancel_children follows. Each locks the row FOR UPDATE
+// first. A plain UPDATE would not conflict with a gate's FOR KEY SHARE, and a stale commit could pass.
 // Returns the jobs that it completed, and those that it left because an effect is
 // missing. A failover can keep a job's claim and lose what its handler then
 // committed; completing the job would lose that effect for good. Locked rows are
@@ -83,6 +86,8 @@ func (q *Queries) Complete(ctx context.Context, arg CompleteParams) ([]CompleteR
 		arg.EffectJobs,
 		arg.Scopes,
 		arg.Keys,
+		arg.Results,
+		arg.ResultJobs,
 		arg.Ids,
 		arg.FencingTokens,
 		arg.LeaseTokens,
@@ -107,15 +112,15 @@ func (q *Queries) Complete(ctx context.Context, arg CompleteParams) ([]CompleteR
 
 const fail = `-- name: Fail :many
 WITH owned AS MATERIALIZED (
-    SELECT o.id, ended.event, ended.message, ended.delay_us,
+    SELECT o.id, ended.event, ended.message, ended.delay_us, ended.id = ANY ($1::bigint[]) AS suspended,
         CASE WHEN o.answered THEN 'queued' WHEN ended.state = 'queued' AND NOT ended.refund AND o.spent THEN 'dead'
             ELSE ended.state END AS state,
         ended.refund OR o.answered AS refund
     FROM (
-        SELECT unnest($1::bigint[]) AS id, unnest($2::bigint[]) AS fencing_token,
-            unnest($3::bigint[]) AS lease_token, unnest($4::text[]) AS state,
-            unnest($5::boolean[]) AS refund, unnest($6::bigint[]) AS delay_us,
-            unnest($7::text[]) AS event, unnest($8::text[]) AS message
+        SELECT unnest($2::bigint[]) AS id, unnest($3::bigint[]) AS fencing_token,
+            unnest($4::bigint[]) AS lease_token, unnest($5::text[]) AS state,
+            unnest($6::boolean[]) AS refund, unnest($7::bigint[]) AS delay_us,
+            unnest($8::text[]) AS event, unnest($9::text[]) AS message
     ) ended, LATERAL (
         SELECT c.id, c.attempt >= c.max_attempts AS spent,
             (ended.state = 'dead' OR (ended.state = 'queued' AND c.attempt >= c.max_attempts)) AND coalesce(
@@ -126,7 +131,8 @@ WITH owned AS MATERIALIZED (
     ) o
 )
 UPDATE fencepost.jobs j
-SET state = owned.state, attempt = greatest(0, j.attempt - owned.refund::integer),
+SET state = owned.state, attempt = CASE WHEN owned.suspended THEN 0 ELSE greatest(0, j.attempt - owned.refund::integer) END,
+    suspended_token = CASE WHEN owned.suspended THEN j.fencing_token END,
     run_at = CASE WHEN owned.state = 'queued' AND owned.delay_us >= 0
         THEN statement_timestamp() + owned.delay_us * interval '1 microsecond' ELSE j.run_at END,
     finished_at = CASE WHEN owned.state <> 'queued' THEN statement_timestamp() END,
@@ -139,6 +145,7 @@ RETURNING j.id, j.state
 `
 
 type FailParams struct {
+	SuspendedJobs []int64
 	Ids           []int64
 	FencingTokens []int64
 	LeaseTokens   []int64
@@ -157,8 +164,10 @@ type FailRow struct {
 // Stores every other outcome. A refund gives the attempt back; a negative delay
 // keeps the job's place in line; an empty event leaves the history alone. A job
 // that would die goes on if a call of its own was resolved during this attempt.
+// A job that suspends gets all its attempts back.
 func (q *Queries) Fail(ctx context.Context, arg FailParams) ([]FailRow, error) {
 	rows, err := q.db.Query(ctx, fail,
+		arg.SuspendedJobs,
 		arg.Ids,
 		arg.FencingTokens,
 		arg.LeaseTokens,

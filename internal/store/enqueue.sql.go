@@ -55,12 +55,13 @@ func (q *Queries) InsertJobs(ctx context.Context, arg InsertJobsParams) (string,
 const insertJobsAlike = `-- name: InsertJobsAlike :one
 
 WITH inserted AS (
-    INSERT INTO fencepost.jobs (kind, queue, max_attempts, priority, seed, run_at, metadata, args)
+    INSERT INTO fencepost.jobs (kind, queue, max_attempts, priority, seed, run_at, metadata, in_workflow, args)
     SELECT $1::text, $2::text, $3::integer, $4::integer,
         (SELECT gen_random_uuid()),
         (SELECT coalesce(nullif($5::text, '')::timestamptz, statement_timestamp() + $6::text::interval)),
         (SELECT nullif($7::text, '')::jsonb),
-        jsonb_array_elements($8::text::jsonb)
+        nullif($8::boolean, false),
+        jsonb_array_elements($9::text::jsonb)
     RETURNING jobs.id
 )
 SELECT array_to_json(ARRAY(SELECT inserted.id FROM inserted))::text
@@ -74,6 +75,7 @@ type InsertJobsAlikeParams struct {
 	RunAt       string
 	Delay       string
 	Metadata    string
+	InWorkflow  bool
 	Args        string
 }
 
@@ -90,6 +92,7 @@ func (q *Queries) InsertJobsAlike(ctx context.Context, arg InsertJobsAlikeParams
 		arg.RunAt,
 		arg.Delay,
 		arg.Metadata,
+		arg.InWorkflow,
 		arg.Args,
 	)
 	var column_1 string

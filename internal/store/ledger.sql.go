@@ -92,7 +92,7 @@ func (q *Queries) EndCall(ctx context.Context, arg EndCallParams) (int64, error)
 
 const getEffect = `-- name: GetEffect :one
 SELECT e.job_id, e.fencing_token, coalesce(e.lease_token, 0)::bigint AS lease_token, e.method, e.state,
-    e.result, coalesce(e.fingerprint, '')::text AS fingerprint, coalesce(e.content_hash, '')::text AS content_hash,
+    (e.undone IS NOT NULL)::boolean AS undone, e.result, coalesce(e.fingerprint, '')::text AS fingerprint, coalesce(e.content_hash, '')::text AS content_hash,
     coalesce(e.idempotency_key, '')::text AS idempotency_key, coalesce(e.tries, 0)::integer AS tries,
     coalesce(e.last_error, '')::text AS last_error,
     coalesce(date_part('epoch', clock_timestamp() - e.first_try_at) * 1000000, 0)::bigint AS age_us,
@@ -113,6 +113,7 @@ type GetEffectRow struct {
 	LeaseToken     int64
 	Method         string
 	State          string
+	Undone         bool
 	Result         []byte
 	Fingerprint    string
 	ContentHash    string
@@ -132,6 +133,7 @@ func (q *Queries) GetEffect(ctx context.Context, arg GetEffectParams) (GetEffect
 		&i.LeaseToken,
 		&i.Method,
 		&i.State,
+		&i.Undone,
 		&i.Result,
 		&i.Fingerprint,
 		&i.ContentHash,

@@ -22,6 +22,10 @@ WITH paused AS (
             WHERE o.state = 'queued' AND o.limit_key IS NULL AND o.kind = k.name))
 )
 SELECT (EXISTS (
+    SELECT FROM fencepost.job_checks c
+    WHERE c.due_at <= statement_timestamp() + interval '1 second'
+        AND (SELECT o.state FROM fencepost.jobs o WHERE o.id = c.job_id) <> 'running'
+) OR EXISTS (
     SELECT FROM fencepost.jobs j
     WHERE j.state = 'running' AND j.kind = ANY ($1::text[])
         AND (cardinality($2::text[]) = 0 OR j.queue = ANY ($2::text[]))
@@ -60,7 +64,7 @@ type PendingParams struct {
 }
 
 // Whether Drain has anything left to wait for: a job that runs, is due, waits
-// for a limit, or has just been taken from a dead worker.
+// for a limit, has just been taken from a dead worker, or may be about to be woken.
 func (q *Queries) Pending(ctx context.Context, arg PendingParams) (bool, error) {
 	row := q.db.QueryRow(ctx, pending, arg.Kinds, arg.Queues)
 	var pending bool

@@ -26,6 +26,8 @@ const dueMaintenance = `-- name: DueMaintenance :one
 SELECT EXISTS (
         SELECT FROM fencepost.jobs j WHERE j.state = 'running' AND j.lease_expires_at <= statement_timestamp()
     ) AS expired,
+    EXISTS (SELECT FROM fencepost.job_checks c WHERE c.due_at <= statement_timestamp()) AS job_checks,
+    EXISTS (SELECT FROM fencepost.signals g WHERE g.kept_until < statement_timestamp()) AS expired_signals,
     ARRAY(
         SELECT a.pid || ' ' || a.application_name FROM pg_catalog.pg_stat_get_activity(NULL) AS a
         WHERE a.application_name ~ '^fencepost:(job:[0-9]{1,18}:[0-9]{1,18}|until:[0-9]{1,18})$' AND a.pid <> pg_backend_pid()
@@ -36,9 +38,11 @@ SELECT EXISTS (
 `
 
 type DueMaintenanceRow struct {
-	Expired    bool
-	Tags       []string
-	NextTickUs int64
+	Expired        bool
+	JobChecks      bool
+	ExpiredSignals bool
+	Tags           []string
+	NextTickUs     int64
 }
 
 // What the worker's maintenance has to do, so that an idle worker asks only this.
@@ -47,7 +51,13 @@ type DueMaintenanceRow struct {
 func (q *Queries) DueMaintenance(ctx context.Context) (DueMaintenanceRow, error) {
 	row := q.db.QueryRow(ctx, dueMaintenance)
 	var i DueMaintenanceRow
-	err := row.Scan(&i.Expired, &i.Tags, &i.NextTickUs)
+	err := row.Scan(
+		&i.Expired,
+		&i.JobChecks,
+		&i.ExpiredSignals,
+		&i.Tags,
+		&i.NextTickUs,
+	)
 	return i, err
 }
 
@@ -72,7 +82,8 @@ func (q *Queries) Evict(ctx context.Context, arg EvictParams) (bool, error) {
 
 const loadJobs = `-- name: LoadJobs :many
 SELECT j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
-    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
+    (j.in_workflow IS NOT NULL)::boolean AS in_workflow
 FROM fencepost.jobs j WHERE j.id = ANY ($1::bigint[])
 `
 
@@ -93,6 +104,7 @@ type LoadJobsRow struct {
 	Args          []byte
 	Metadata      []byte
 	SharedCrashes int32
+	InWorkflow    bool
 }
 
 func (q *Queries) LoadJobs(ctx context.Context, ids []int64) ([]LoadJobsRow, error) {
@@ -121,6 +133,7 @@ func (q *Queries) LoadJobs(ctx context.Context, ids []int64) ([]LoadJobsRow, err
 			&i.Args,
 			&i.Metadata,
 			&i.SharedCrashes,
+			&i.InWorkflow,
 		); err != nil {
 			return nil, err
 		}

@@ -32,6 +32,7 @@ func tokenGuards() (guards []guard) {
 		guards = append(guards, guard{"lease token in " + s.statement, owner(s.statement), s.in.ignore(s.lease)})
 	}
 	guards = append(guards, requestTokenGuards()...)
+	guards = append(guards, workflowTokenGuards()...)
 	ownership := goFunc("internal/lease", "Claim.OwnershipOf")
 	return append(guards,
 		guard{"fencing token in CheckOwnership", owner("CheckOwnership"), ownership.replace("row.FencingToken != c.FencingToken", "false")},

@@ -1,0 +1,66 @@
+package workflow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/fencepost-go/fencepost/internal/effect"
+	"github.com/fencepost-go/fencepost/internal/execute"
+	"github.com/fencepost-go/fencepost/internal/input"
+	"github.com/fencepost-go/fencepost/internal/store"
+	"github.com/fencepost-go/fencepost/retry"
+	"github.com/fencepost-go/fencepost/worker"
+)
+
+// Undo registers a job to run if this one ends dead or cancelled, whoever ends it.
+// Register it before the step that it takes back, since a crash could come between
+// the two, and let it ask [Happened] whether there is anything to take back.
+//
+// A job's undos run one after another, newest first, each exactly once enqueued
+// when the one before has ended in any way. A job that is parked on a call in doubt
+// has not ended. Once undoing has begun, the job cannot be retried, and the steps
+// that it made under a ledger.Scope return ledger.ErrUndone to any other caller.
+func Undo[T any](ctx context.Context, key string, kind worker.Kind[T], args T) error {
+	return step(ctx, key, "workflow.undo:"+key, func(ctx context.Context, a *execute.Attempt, tx pgx.Tx) error {
+		enqueued, err := kind.Enqueue(ctx, tx, args)
+		if err != nil {
+			return err
+		}
+		return store.New(tx).HoldAsUndo(ctx, store.HoldAsUndoParams{JobID: a.JobID, Key: key, EnqueuedID: enqueued.ID})
+	})
+}
+
+// Happened tells an undo whether a step of the job that it undoes took effect, and
+// returns the step's result if it has one. key and scope are the step's; scope is
+// empty for a step without ledger.Scope.
+//
+// If the step is an external call in doubt, the error is ledger.ErrInDoubt. Returned
+// from the handler, it parks the undo until an operator answers for the call.
+func Happened[T any](ctx context.Context, key, scope string) (result T, happened bool, err error) {
+	a := execute.AttemptFrom(ctx)
+	if a == nil {
+		return result, false, retry.Permanent(errNoJob)
+	}
+	if err := input.Key("key", key); err != nil {
+		return result, false, invalid(key, err)
+	}
+	if scope == "" {
+		var undone int64
+		if err := a.Env().Query(ctx, func(q *store.Queries) (err error) {
+			undone, err = q.UndoneJob(ctx, a.JobID)
+			return err
+		}); err != nil {
+			return result, false, fmt.Errorf("fencepost: find the job that this one undoes: %w", err)
+		}
+		if undone == 0 {
+			return result, false, invalid(key, errors.New("this job is not an undo, so Happened needs the step's scope"))
+		}
+		scope = effect.JobScope(undone)
+	} else if err := input.Key("scope", scope); err != nil {
+		return result, false, invalid(key, err)
+	}
+	return effect.Happened[T](ctx, effect.Request{Key: key, Scope: scope})
+}
