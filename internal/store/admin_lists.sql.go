@@ -62,7 +62,7 @@ FROM (
         generate_subscripts($3::text[], 1) AS place
 ) wanted JOIN LATERAL (
     -- The LIMIT makes it one look-up for each key. Without statistics, a plain join may read the whole table.
-    SELECT s.job_id, s.fencing_token, s.lease_token, s.created_at, s.updated_at, s.attempt, s.scope, s.key, s.method, s.state, s.result, s.fingerprint, s.idempotency_key, s.tries, s.first_try_at, s.last_error, s.parked_jobs, s.resolutions, s.content_hash, s.held_until, s.request FROM fencepost.side_effects s WHERE s.scope = wanted.scope AND s.key = wanted.key LIMIT 1
+    SELECT s.job_id, s.fencing_token, s.lease_token, s.created_at, s.updated_at, s.attempt, s.scope, s.key, s.method, s.state, s.result, s.fingerprint, s.idempotency_key, s.tries, s.first_try_at, s.last_error, s.parked_jobs, s.resolutions, s.content_hash, s.held_until, s.request, s.undone FROM fencepost.side_effects s WHERE s.scope = wanted.scope AND s.key = wanted.key LIMIT 1
 ) e ON true
 ORDER BY wanted.place
 `
