@@ -23,13 +23,14 @@ func (s *Size) Get() int { return s.n }
 func (s *Size) Succeeded(rows int, took time.Duration) {
 	switch {
 	case took > s.budget && rows > 0:
-		s.set(rows / 2)
+		s.Set(rows / 2)
 	case took < s.budget/2 && rows >= s.n:
-		s.set(2 * s.n)
+		s.Set(2 * s.n)
 	}
 }
 
 // Failed notes that a batch of so many rows failed.
-func (s *Size) Failed(rows int) { s.set(rows / 4) }
+func (s *Size) Failed(rows int) { s.Set(rows / 4) }
 
-func (s *Size) set(n int) { s.n = min(max(n, s.least), s.most) }
+// Set makes n the size, within its bounds.
+func (s *Size) Set(n int) { s.n = min(max(n, s.least), s.most) }

@@ -14,6 +14,7 @@ import (
 // claim is one claim statement and its reply.
 type claim struct {
 	params store.ClaimParams
+	search search
 	sent   time.Time
 	rows   []store.ClaimRow
 }
@@ -38,7 +39,11 @@ func (c *claim) stepForJob(ctx context.Context, jobID int64, kinds []string) sto
 	}
 }
 
-func (c *claim) full() bool { return len(c.rows) == int(c.params.Slots) }
+// full reports whether the claim took all that it could, in jobs or in bytes.
+func (c *claim) full() bool { return len(c.rows) == int(c.params.Slots) || c.cut() }
+
+// cut reports whether the size of their args left jobs out of the claim.
+func (c *claim) cut() bool { return len(c.rows) > 0 && c.rows[0].ClaimCut }
 
 // claimPace is what the last claims say about the next.
 type claimPace struct {
@@ -63,6 +68,9 @@ func (p *claimPace) note(c *claim) {
 	p.endedAt = time.Now()
 	p.took = p.endedAt.Sub(c.sent)
 	p.size.Succeeded(len(c.rows), p.took)
+	if c.cut() {
+		p.size.Set(len(c.rows)) // so that the next claim locks no more than it can take
+	}
 	if p.fullInARow++; !c.full() {
 		p.fullInARow = 0
 	}
@@ -78,7 +86,7 @@ func (d *Dispatcher) newClaim() *claim {
 		LeaseToken: lease.NewToken(), Owner: d.cfg.WorkerID, LeaseUs: d.cfg.Runner.Leases.Duration().Microseconds(),
 		Slots: int32(min(d.claimable(), d.claims.size.Get())),
 	}}
-	d.cursors.describe(&c.params, c.sent)
+	c.search = d.cursors.plan(&c.params, c.sent)
 	return c
 }
 
@@ -108,6 +116,10 @@ func (d *Dispatcher) start(ctx context.Context, c *claim) {
 	}
 	d.claims.note(c)
 	d.polls.afterClaim(len(c.rows), c.full())
+	// What an empty lane was given is left for the other due lanes.
+	if c.markEmpty() && d.cursors.anyDue(c.sent) {
+		d.polls.mayHaveWork = true
+	}
 	if !c.full() {
 		d.cursors.restLimited(c.params.LimitedKinds, c.rows)
 	}

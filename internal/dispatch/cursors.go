@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"cmp"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -14,26 +13,35 @@ import (
 // cursors is where the worker expects to find jobs. It only steers claims: the
 // database decides what is due and who gets it.
 type cursors struct {
-	serves  func(queue string) bool
-	slots   *slots
-	sources map[sourceID]*source
+	serves func(queue string) bool
+	slots  *slots
+	// lanes are in order of kind and queue, and then of priority, highest first.
+	lanes []*lane
 	// limited has the kinds whose jobs are claimed through their keys' turns.
 	limited map[string]*limitedKind
 }
 
-type sourceID struct{ kind, queue string }
-
-// source is a kind in a queue. Its lanes are in order of priority, highest first.
-type source struct {
-	lanes []*lane
+// laneID is one priority of a kind in a queue.
+type laneID struct {
+	kind, queue string
+	priority    int32
 }
 
-// lane is one priority of a source, with a cursor: claims look only past it.
+// lane has a cursor: claims look only past it.
 type lane struct {
-	priority int32
-	after    position
-	// used is when the lane last held a job; zero for a lane that is always kept.
+	laneID
+	// ceiling is the priority of the next lane above. No job is known between the two.
+	ceiling int32
+	after   position
+	// dueAt is from when the lane is expected to have a job, or never.
+	dueAt time.Time
+	// used is when the lane last held a job. Unless kept, it is dropped some time after.
 	used time.Time
+	kept bool
+}
+
+func (l *lane) compare(id laneID) int {
+	return cmp.Or(cmp.Compare(l.kind, id.kind), cmp.Compare(l.queue, id.queue), cmp.Compare(id.priority, l.priority))
 }
 
 type position struct {
@@ -55,68 +63,57 @@ type limitedKind struct {
 }
 
 func newCursors(handlers map[string]*execute.Handler, serves func(string) bool, slots *slots) *cursors {
-	c := &cursors{serves: serves, slots: slots, sources: map[sourceID]*source{}, limited: map[string]*limitedKind{}}
+	c := &cursors{serves: serves, slots: slots, limited: map[string]*limitedKind{}}
 	for _, h := range handlers {
 		switch {
 		case !serves(h.Queue):
 		case h.Limited:
 			c.limited[h.Name] = &limitedKind{queue: h.Queue, ready: true}
-			slots.queue(h.Queue)
 		default:
-			c.lane(sourceID{h.Name, h.Queue}, 0, time.Time{})
+			c.lane(laneID{h.Name, h.Queue, 0}, time.Time{}).kept = true
 		}
 	}
 	return c
 }
 
-// lane finds or adds a lane, and notes that it is in use at now.
-func (c *cursors) lane(id sourceID, priority int32, now time.Time) *lane {
-	s := c.sources[id]
-	if s == nil {
-		s = &source{}
-		c.sources[id] = s
-		c.slots.queue(id.queue)
-	}
-	i, found := slices.BinarySearchFunc(s.lanes, priority, func(l *lane, priority int32) int { return cmp.Compare(priority, l.priority) })
+// lane finds or adds a lane, and notes that it is in use at now. A new one is due.
+func (c *cursors) lane(id laneID, now time.Time) *lane {
+	i, found := slices.BinarySearchFunc(c.lanes, id, (*lane).compare)
 	if !found {
-		s.lanes = slices.Insert(s.lanes, i, &lane{priority: priority, used: now})
+		c.lanes = slices.Insert(c.lanes, i, &lane{laneID: id})
+		c.setCeilings(i, min(i+2, len(c.lanes)))
 	}
-	if !s.lanes[i].used.IsZero() {
-		s.lanes[i].used = now
-	}
-	return s.lanes[i]
+	c.lanes[i].used = now
+	return c.lanes[i]
 }
 
-// describe fills in where a claim for p.Slots jobs should look.
-func (c *cursors) describe(p *store.ClaimParams, now time.Time) {
-	shares := c.slots.shares(p.Slots)
-	for id, s := range c.sources {
-		share := shares[id.queue]
-		if share.free <= 0 {
-			continue
+func (c *cursors) setCeilings(from, to int) {
+	for i := from; i < to; i++ {
+		l := c.lanes[i]
+		l.ceiling = job.MaxPriority + 1
+		if i > 0 && c.lanes[i-1].kind == l.kind && c.lanes[i-1].queue == l.queue {
+			l.ceiling = c.lanes[i-1].priority
 		}
-		p.Kinds, p.Queues = append(p.Kinds, id.kind), append(p.Queues, id.queue)
-		p.FreeSlots, p.SlotsHeld = append(p.FreeSlots, share.free), append(p.SlotsHeld, share.held)
-		p.FirstLanes = append(p.FirstLanes, int32(len(p.Priorities)+1))
-		ceiling := int32(job.MaxPriority + 1)
-		for _, l := range s.lanes {
-			p.Priorities, p.Ceilings = append(p.Priorities, l.priority), append(p.Ceilings, ceiling)
-			p.AfterTimes, p.AfterIds = append(p.AfterTimes, l.after.runAt), append(p.AfterIds, l.after.id)
-			ceiling = l.priority
-		}
-		p.LastLanes = append(p.LastLanes, int32(len(p.Priorities)))
 	}
+}
 
-	for kind, l := range c.limited {
-		if l.ready && !now.Before(l.readyAt) && shares[l.queue].free > 0 {
-			p.LimitedKinds = append(p.LimitedKinds, kind)
-		}
+// anyDue reports whether a lane is expected to have a job that its queue has a slot for.
+func (c *cursors) anyDue(now time.Time) bool {
+	return slices.ContainsFunc(c.lanes, func(l *lane) bool { return !now.Before(l.dueAt) && c.slots.freeFor(l.queue) > 0 })
+}
+
+// expect takes the news that the kind has a new job. Among many lanes, a scan finds it sooner than claims would.
+func (c *cursors) expect(kind string) {
+	from, _ := slices.BinarySearchFunc(c.lanes, laneID{kind: kind}, (*lane).compare)
+	to, _ := slices.BinarySearchFunc(c.lanes, laneID{kind: kind + "\x00"}, (*lane).compare)
+	if to-from <= fewLanes {
+		expectJobs(c.lanes[from:to])
 	}
-	// Of the kinds that share a rate, the first with work gets this claim.
-	rand.Shuffle(len(p.LimitedKinds), func(i, j int) { p.LimitedKinds[i], p.LimitedKinds[j] = p.LimitedKinds[j], p.LimitedKinds[i] })
-	for _, kind := range p.LimitedKinds {
-		share := shares[c.limited[kind].queue]
-		p.LimitedFreeSlots, p.LimitedSlotsHeld = append(p.LimitedFreeSlots, share.free), append(p.LimitedSlotsHeld, share.held)
+}
+
+func expectJobs(lanes []*lane) {
+	for _, l := range lanes {
+		l.dueAt = time.Time{}
 	}
 }
 
@@ -125,7 +122,8 @@ func (c *cursors) advance(row *store.ClaimRow, now time.Time) (queue string) {
 	if l := c.limited[row.Kind]; l != nil && row.LimitKey != nil {
 		return l.queue
 	}
-	l := c.lane(sourceID{row.Kind, row.Queue}, row.Priority, now)
+	l := c.lane(laneID{row.Kind, row.Queue, row.Priority}, now)
+	l.dueAt = time.Time{}
 	if at := (position{row.RunAt, row.ID}); at.compare(l.after) > 0 {
 		l.after = at
 	}

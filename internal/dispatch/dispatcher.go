@@ -136,6 +136,9 @@ func (d *Dispatcher) step(ctx context.Context) (acted bool, wakeAt time.Time) {
 func (d *Dispatcher) collect(ctx context.Context) bool {
 	if d.cfg.Inbox.woken.Swap(false) {
 		d.expectWork()
+		for kind := range d.cfg.Inbox.takeAnnounced() {
+			d.cursors.expect(kind)
+		}
 	}
 	d.collectFlushed(ctx)
 	updates := d.cfg.Inbox.take()

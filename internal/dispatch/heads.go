@@ -70,23 +70,21 @@ func (c *cursors) learn(heads []store.ScanHeadsRow, now time.Time) findings {
 // resetLanes treats every lane as empty: it moves their cursors up to floor, over
 // what other workers have claimed, and drops those long unused.
 func (c *cursors) resetLanes(floor position, now time.Time) {
-	for id, s := range c.sources {
-		s.lanes = slices.DeleteFunc(s.lanes, func(l *lane) bool { return !l.used.IsZero() && now.Sub(l.used) > laneLife })
-		for _, l := range s.lanes {
-			// Also back from the future, in case the database's clock was set back.
-			if l.after.compare(floor) < 0 || l.after.runAt.Sub(floor.runAt) > cursorLag {
-				l.after = floor
-			}
-		}
-		if len(s.lanes) == 0 {
-			delete(c.sources, id)
+	c.lanes = slices.DeleteFunc(c.lanes, func(l *lane) bool { return !l.kept && now.Sub(l.used) > laneLife })
+	c.setCeilings(0, len(c.lanes))
+	for _, l := range c.lanes {
+		l.dueAt = never
+		// Also back from the future, in case the database's clock was set back.
+		if l.after.compare(floor) < 0 || l.after.runAt.Sub(floor.runAt) > cursorLag {
+			l.after = floor
 		}
 	}
 }
 
-// rewind puts a lane's cursor before its first job.
+// rewind puts a lane's cursor before its first job, and notes when that is due.
 func (c *cursors) rewind(head store.ScanHeadsRow, dbNow, now time.Time) {
-	l := c.lane(sourceID{head.Kind, head.Queue}, head.Priority, now)
+	l := c.lane(laneID{head.Kind, head.Queue, head.Priority}, now)
+	l.dueAt = now.Add(head.ReadyAt.Sub(dbNow))
 	if first := (position{head.RunAt, head.ID - 1}); !head.RunAt.After(dbNow) {
 		l.after = first
 	} else if l.after.runAt.IsZero() {

@@ -16,6 +16,8 @@ type Inbox struct {
 
 	mu      sync.Mutex
 	updates []execute.Update
+	// announced has the kinds that are said to have new jobs.
+	announced map[string]struct{}
 }
 
 // NewInbox returns an empty inbox.
@@ -33,6 +35,25 @@ func (b *Inbox) Post(u execute.Update) {
 func (b *Inbox) Wake() {
 	b.woken.Store(true)
 	b.signal()
+}
+
+// Announce is Wake for the news that this kind has a job.
+func (b *Inbox) Announce(kind string) {
+	b.mu.Lock()
+	if b.announced == nil {
+		b.announced = map[string]struct{}{}
+	}
+	b.announced[kind] = struct{}{}
+	b.mu.Unlock()
+	b.Wake()
+}
+
+func (b *Inbox) takeAnnounced() map[string]struct{} {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	kinds := b.announced
+	b.announced = nil
+	return kinds
 }
 
 func (b *Inbox) signal() {

@@ -19,11 +19,11 @@ func TestSharesFavourTheQueueThatHoldsLeastAndWaitedLongest(t *testing.T) {
 	s.take(new(execute.Execution), "capped")
 	s.release(done)
 
-	shares := s.shares(4)
-	if shares["capped"].free != 0 || shares["served"].free != 4 || s.free() != 9 {
-		t.Errorf("the shares are %+v, with %d slots free", shares, s.free())
+	quotas := s.divide(3, []string{"capped", "served", "unused"})
+	if quotas["capped"] != 0 || quotas["served"] != 1 || quotas["unused"] != 2 || s.free() != 9 {
+		t.Errorf("the quotas are %+v, with %d slots free", quotas, s.free())
 	}
-	if order := []float64{shares["unused"].held, shares["served"].held, shares["capped"].held}; !slices.IsSorted(order) || order[0] == order[1] {
+	if order := []float64{s.rank("unused"), s.rank("served"), s.rank("capped")}; !slices.IsSorted(order) || order[0] == order[1] {
 		t.Errorf("unused, served and capped stand at %v", order)
 	}
 }
@@ -34,7 +34,7 @@ func TestAScanRewindsACursorToAJobThatCommittedLate(t *testing.T) {
 	c := newCursors(handlers, Settings{}.Serves, newSlots(1, nil))
 	after := func() int64 {
 		params := store.ClaimParams{Slots: 1}
-		c.describe(&params, noon)
+		c.plan(&params, noon)
 		return params.AfterIds[0]
 	}
 	c.advance(&store.ClaimRow{ID: 9, Kind: "k", Queue: "q", RunAt: noon}, noon)

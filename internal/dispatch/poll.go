@@ -73,6 +73,7 @@ func (d *Dispatcher) poll(ctx context.Context, now time.Time) {
 	now = now.Add(took)
 	if !ok {
 		// Claims from the cursors may work all the same.
+		expectJobs(d.cursors.lanes)
 		p.scanAt = now.Add(max(time.Second, took))
 		p.mayHaveWork, p.at = true, p.scanAt
 		return

@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"sync/atomic"
 
@@ -17,22 +16,15 @@ type slots struct {
 	held   map[*execute.Execution]*queueSlots
 	queues map[string]*queueSlots
 	// started counts the executions so far, to tell which queue has waited longest.
-	started uint64
+	started int64
 	// count is len(held), for other goroutines.
 	count atomic.Int32
 }
 
 type queueSlots struct {
-	held        int
-	lastStarted uint64
-}
-
-// share is what one claim may give a queue, and the queue's place in line for it.
-type share struct {
-	free int32
-	// held is the slots that the queue holds. A fraction breaks ties in favour of
-	// the queue that has waited longest, and makes each value unique.
-	held float64
+	held int
+	// lastStarted is unique, and negative until the queue has started a job.
+	lastStarted int64
 }
 
 func newSlots(total int, caps map[string]int) *slots {
@@ -42,7 +34,7 @@ func newSlots(total int, caps map[string]int) *slots {
 // queue finds or adds a queue.
 func (s *slots) queue(name string) *queueSlots {
 	if s.queues[name] == nil {
-		s.queues[name] = &queueSlots{}
+		s.queues[name] = &queueSlots{lastStarted: -int64(len(s.queues)) - 1}
 	}
 	return s.queues[name]
 }
@@ -66,14 +58,41 @@ func (s *slots) release(x *execute.Execution) {
 	s.count.Add(-1)
 }
 
-// shares returns each known queue's share of a claim for so many jobs.
-func (s *slots) shares(jobs int32) map[string]share {
-	names := slices.SortedFunc(maps.Keys(s.queues), func(a, b string) int {
-		return cmp.Compare(s.queues[a].lastStarted, s.queues[b].lastStarted)
-	})
-	shares := make(map[string]share, len(names))
-	for rank, name := range names {
-		shares[name] = share{free: min(jobs, int32(s.freeFor(name))), held: float64(s.queues[name].held) + float64(rank)/float64(len(names))}
+// rank is the queue's place in line for slots, lowest first: the slots that it holds,
+// and a fraction that breaks ties in favour of the queue that has waited longest.
+// No two queues have the same rank.
+func (s *slots) rank(name string) float64 {
+	q := s.queue(name)
+	return float64(q.held) + 0.5 + float64(q.lastStarted)/float64(2*(s.started+maxQueues))
+}
+
+// maxQueues is more queues than a worker can know.
+const maxQueues = 1 << 30
+
+// divide shares so many jobs among queues that all have work, as a claim does: one at
+// a time, each to the queue that then holds the fewest slots.
+func (s *slots) divide(jobs int32, names []string) map[string]int32 {
+	type part struct {
+		*queueSlots
+		name        string
+		free, given int
 	}
-	return shares
+	parts, quotas := make([]part, len(names)), make(map[string]int32, len(names))
+	left, level := 0, s.total
+	for i, name := range names {
+		parts[i] = part{queueSlots: s.queue(name), name: name, free: max(0, s.freeFor(name))}
+		left, level = left+parts[i].free, min(level, parts[i].held)
+	}
+	slices.SortFunc(parts, func(a, b part) int { return cmp.Compare(a.lastStarted, b.lastStarted) })
+	for left = min(left, int(jobs)); left > 0; level++ {
+		for i := 0; i < len(parts) && left > 0; i++ {
+			if p := &parts[i]; p.held+p.given <= level && p.given < p.free {
+				p.given, left = p.given+1, left-1
+			}
+		}
+	}
+	for _, p := range parts {
+		quotas[p.name] = int32(p.given)
+	}
+	return quotas
 }

@@ -89,8 +89,10 @@ func newRun(cfg Config, handlers map[string]*execute.Handler, schedules map[stri
 			if n.CheckLeases {
 				r.renewer.CheckNow()
 			}
-			if n.Kind == "" || handlers[n.Kind] != nil {
+			if n.Kind == "" {
 				r.inbox.Wake()
+			} else if handlers[n.Kind] != nil {
+				r.inbox.Announce(n.Kind)
 			}
 		})
 	}

@@ -14,50 +14,57 @@ import (
 
 const claim = `-- name: Claim :many
 WITH candidates AS (
-    SELECT due.version, due.priority, due.run_at, due.id AS place, source.free_slots, source.slots_held, false AS limited
+    SELECT due.version, due.priority, due.run_at, due.id AS place, source.free_slots, source.slots_held, false AS limited,
+        least(2097152, pg_column_size(due.args) * CASE WHEN pg_column_compression(due.args) IS NULL THEN 1 ELSE 100::bigint END) AS bytes
     FROM (
-        SELECT unnest($5::text[]) AS kind, unnest($6::text[]) AS queue,
-            unnest($7::integer[]) AS free_slots, unnest($8::float8[]) AS slots_held,
-            unnest($9::integer[]) AS first_lane, unnest($10::integer[]) AS last_lane
+        SELECT unnest($5::text[]) AS queue,
+            unnest($6::integer[]) AS free_slots, unnest($7::float8[]) AS slots_held,
+            unnest($8::integer[]) AS first_lane, unnest($9::integer[]) AS last_lane
     ) source, LATERAL (
-        SELECT found.version, found.id, found.priority, found.run_at
+        SELECT found.version, found.id, found.priority, found.run_at, found.args
         FROM generate_series(source.first_lane, source.last_lane) AS lane (n), LATERAL (
-            SELECT gap.version, gap.id, gap.priority, gap.run_at FROM (
-                SELECT j.ctid::tid AS version, j.id, j.priority::integer AS priority, j.run_at::timestamptz AS run_at FROM fencepost.jobs j
-                WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = source.kind AND j.queue = source.queue
+            SELECT gap.version, gap.id, gap.priority, gap.run_at, gap.args FROM (
+                SELECT j.ctid::tid AS version, j.id, j.priority::integer AS priority, j.run_at::timestamptz AS run_at, j.args
+                FROM fencepost.jobs j
+                WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = ($10::text[])[lane.n] AND j.queue = source.queue
                     AND j.priority > ($11::integer[])[lane.n]
                     AND j.priority < ($12::integer[])[lane.n]
                     AND j.run_at <= statement_timestamp()
                 ORDER BY j.priority DESC, j.run_at, j.id FOR UPDATE SKIP LOCKED
             ) gap
             UNION ALL
-            SELECT known.version, known.id, known.priority, known.run_at FROM (
-                SELECT j.ctid::tid AS version, j.id, j.priority::integer AS priority, j.run_at::timestamptz AS run_at FROM fencepost.jobs j
-                WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = source.kind AND j.queue = source.queue
+            SELECT known.version, known.id, known.priority, known.run_at, known.args FROM (
+                SELECT j.ctid::tid AS version, j.id, j.priority::integer AS priority, j.run_at::timestamptz AS run_at, j.args
+                FROM fencepost.jobs j
+                WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = ($10::text[])[lane.n] AND j.queue = source.queue
                     AND j.priority = ($11::integer[])[lane.n]
                     AND (j.run_at, j.id) > (($13::timestamptz[])[lane.n], ($14::bigint[])[lane.n])
                     AND j.run_at <= statement_timestamp()
                 ORDER BY j.run_at, j.id FOR UPDATE SKIP LOCKED
             ) known
         ) found
+        WHERE ($10::text[])[lane.n] <> ALL (ARRAY(SELECT k.name::text FROM fencepost.kinds k WHERE k.limited))
         LIMIT source.free_slots
     ) due
     WHERE source.queue <> ALL (ARRAY(SELECT p.queue::text FROM fencepost.pauses p WHERE p.paused_until > statement_timestamp()))
-        AND source.kind <> ALL (ARRAY(SELECT k.name::text FROM fencepost.kinds k WHERE k.limited))
     UNION ALL
-    SELECT (SELECT o.ctid::tid FROM fencepost.jobs o WHERE o.id = offered.id), offered.priority, offered.run_at, offered.place,
+    SELECT stored.version, offered.priority, offered.run_at, offered.place,
         ($15::integer[])[offered.kind_index],
-        ($16::float8[])[offered.kind_index], true
+        ($16::float8[])[offered.kind_index], true,
+        least(2097152, pg_column_size(stored.args) * CASE WHEN pg_column_compression(stored.args) IS NULL THEN 1 ELSE 100::bigint END)
     FROM fencepost.offer($4::text[], $15::integer[])
-        AS offered (kind_index, id, priority, run_at, place)
+        AS offered (kind_index, id, priority, run_at, place),
+        LATERAL (SELECT o.ctid::tid AS version, o.args FROM fencepost.jobs o WHERE o.id = offered.id LIMIT 1) stored
     WHERE cardinality($4::text[]) > 0
         -- The kind may have moved to a queue that this worker does not serve since it last looked.
         AND (SELECT cardinality(w.queues) = 0 OR (SELECT k.queue::text FROM fencepost.kinds k
                 WHERE k.name = ($4::text[])[offered.kind_index]) = ANY (w.queues)
             FROM fencepost.workers w WHERE w.id = $2::text) IS NOT FALSE
 ), picked AS MATERIALIZED (
-    SELECT ranked.version, ranked.priority, ranked.slots_held FROM (
-        SELECT c.version, c.priority, c.free_slots, c.slots_held,
+    SELECT ranked.version, ranked.priority, ranked.slots_held,
+        sum(ranked.bytes) OVER (ORDER BY ranked.nth + ranked.slots_held ROWS UNBOUNDED PRECEDING) - ranked.bytes < 8388608 AS fits
+    FROM (
+        SELECT c.version, c.priority, c.free_slots, c.slots_held, c.bytes,
             row_number() OVER (PARTITION BY c.slots_held ORDER BY c.priority DESC, c.run_at, c.place ROWS UNBOUNDED PRECEDING) AS nth
         FROM candidates c
     ) ranked
@@ -69,7 +76,7 @@ SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token 
     lease_token = $1::bigint, lease_owner = $2::text,
     lease_expires_at = statement_timestamp() + $3::bigint * interval '1 microsecond',
     started_at = statement_timestamp()
-WHERE j.ctid = ANY (ARRAY(SELECT picked.version FROM picked))
+WHERE j.ctid = ANY (ARRAY(SELECT picked.version FROM picked WHERE picked.fits))
     -- A key whose job lost to higher priorities goes to the back, or it would hide the
     -- keys behind it for as long as those last. This runs once, and is always true.
     AND (SELECT cardinality($4::text[]) = 0 OR fencepost.give_up_turns(ARRAY(
@@ -77,7 +84,7 @@ WHERE j.ctid = ANY (ARRAY(SELECT picked.version FROM picked))
         WHERE c.limited AND c.priority < (SELECT min(p.priority) FROM picked p WHERE p.slots_held = c.slots_held))))
 RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
     j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
-    (j.in_workflow IS NOT NULL)::boolean AS in_workflow
+    (j.in_workflow IS NOT NULL)::boolean AS in_workflow, (EXISTS (SELECT FROM picked WHERE NOT picked.fits))::boolean AS claim_cut
 `
 
 type ClaimParams struct {
@@ -85,12 +92,12 @@ type ClaimParams struct {
 	Owner            string
 	LeaseUs          int64
 	LimitedKinds     []string
-	Kinds            []string
 	Queues           []string
 	FreeSlots        []int32
 	SlotsHeld        []float64
 	FirstLanes       []int32
 	LastLanes        []int32
+	Kinds            []string
 	Priorities       []int32
 	Ceilings         []int32
 	AfterTimes       []time.Time
@@ -118,10 +125,11 @@ type ClaimRow struct {
 	Metadata      []byte
 	SharedCrashes int32
 	InWorkflow    bool
+	ClaimCut      bool
 }
 
-// A source is a kind in a queue, and its lanes are the priorities that the
-// worker knows there, highest first. A lane is read from its cursor, which skips
+// A lane is one priority of a kind in a queue, and a source is lanes of one queue,
+// to be read one after another. A lane is read from its cursor, which skips
 // dead index entries, and stops at the present, which skips jobs for later. The
 // gap above each lane catches a priority that is new. The scans are lazy: each
 // source locks at most its free slots.
@@ -129,18 +137,21 @@ type ClaimRow struct {
 // Slots then go to the queue that holds the fewest (slots_held), and within a
 // queue by priority, run_at and id. Locked rows are updated by ctid, which saves
 // a second descent; one that changed since the snapshot is left for next time.
+//
+// A claim ends with the job that brings its args to 8 MiB. Compressed args count as
+// a hundred times their stored size, since measuring them would mean reading them.
 func (q *Queries) Claim(ctx context.Context, arg ClaimParams) ([]ClaimRow, error) {
 	rows, err := q.db.Query(ctx, claim,
 		arg.LeaseToken,
 		arg.Owner,
 		arg.LeaseUs,
 		arg.LimitedKinds,
-		arg.Kinds,
 		arg.Queues,
 		arg.FreeSlots,
 		arg.SlotsHeld,
 		arg.FirstLanes,
 		arg.LastLanes,
+		arg.Kinds,
 		arg.Priorities,
 		arg.Ceilings,
 		arg.AfterTimes,
@@ -174,6 +185,7 @@ func (q *Queries) Claim(ctx context.Context, arg ClaimParams) ([]ClaimRow, error
 			&i.Metadata,
 			&i.SharedCrashes,
 			&i.InWorkflow,
+			&i.ClaimCut,
 		); err != nil {
 			return nil, err
 		}
@@ -194,7 +206,7 @@ SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token 
 WHERE j.id = $4::bigint AND j.state = 'queued' AND j.kind = ANY ($5::text[])
 RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
     j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
-    (j.in_workflow IS NOT NULL)::boolean AS in_workflow
+    (j.in_workflow IS NOT NULL)::boolean AS in_workflow, false AS claim_cut
 `
 
 type ClaimJobParams struct {
@@ -223,6 +235,7 @@ type ClaimJobRow struct {
 	Metadata      []byte
 	SharedCrashes int32
 	InWorkflow    bool
+	ClaimCut      bool
 }
 
 // For test kits: claims one queued job, due or not.
@@ -259,6 +272,7 @@ func (q *Queries) ClaimJob(ctx context.Context, arg ClaimJobParams) ([]ClaimJobR
 			&i.Metadata,
 			&i.SharedCrashes,
 			&i.InWorkflow,
+			&i.ClaimCut,
 		); err != nil {
 			return nil, err
 		}

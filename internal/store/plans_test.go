@@ -61,7 +61,7 @@ func (s *session) buffers(step func(context.Context, *store.Queries) error) int 
 func (s *session) claim(ctx context.Context, q *store.Queries, n int32) ([]store.ClaimRow, error) {
 	rows, err := q.Claim(ctx, store.ClaimParams{
 		LeaseToken: 7, Owner: "test", LeaseUs: time.Hour.Microseconds(), Slots: n,
-		Kinds: []string{"mine"}, Queues: []string{"default"}, FreeSlots: []int32{n}, SlotsHeld: []float64{0},
+		Kinds: []string{"mine", "mine"}, Queues: []string{"default"}, FreeSlots: []int32{n}, SlotsHeld: []float64{0},
 		FirstLanes: []int32{1}, LastLanes: []int32{2}, Priorities: []int32{5, 0}, Ceilings: []int32{1001, 5},
 		AfterTimes: []time.Time{{}, s.after.RunAt}, AfterIds: []int64{0, s.after.ID},
 	})

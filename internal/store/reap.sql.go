@@ -83,7 +83,7 @@ func (q *Queries) Evict(ctx context.Context, arg EvictParams) (bool, error) {
 const loadJobs = `-- name: LoadJobs :many
 SELECT j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
     j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
-    (j.in_workflow IS NOT NULL)::boolean AS in_workflow
+    (j.in_workflow IS NOT NULL)::boolean AS in_workflow, false AS claim_cut
 FROM fencepost.jobs j WHERE j.id = ANY ($1::bigint[])
 `
 
@@ -105,6 +105,7 @@ type LoadJobsRow struct {
 	Metadata      []byte
 	SharedCrashes int32
 	InWorkflow    bool
+	ClaimCut      bool
 }
 
 func (q *Queries) LoadJobs(ctx context.Context, ids []int64) ([]LoadJobsRow, error) {
@@ -134,6 +135,7 @@ func (q *Queries) LoadJobs(ctx context.Context, ids []int64) ([]LoadJobsRow, err
 			&i.Metadata,
 			&i.SharedCrashes,
 			&i.InWorkflow,
+			&i.ClaimCut,
 		); err != nil {
 			return nil, err
 		}
