@@ -39,6 +39,9 @@ type dbosQueue struct {
 
 func (q *dbosQueue) workflow(ctx dbos.Context, job args) (bool, error) {
 	q.work.started()
+	if q.work.flow != nil {
+		return true, q.work.flow.dbos(ctx, q.source, job)
+	}
 	if !q.work.effect {
 		return true, nil
 	}

@@ -32,6 +32,9 @@ func (q fencepostQueue) start(ctx context.Context, work work) (func() error, err
 	}
 	worker.Handle(w, benchKind, func(ctx context.Context, job worker.Job[args]) error {
 		work.started()
+		if work.flow != nil {
+			return work.flow.fencepost(ctx, job)
+		}
 		if !work.effect {
 			return nil
 		}

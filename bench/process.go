@@ -23,7 +23,8 @@ const (
 const unfinished = `SELECT coalesce(
 	(SELECT true FROM (SELECT finished_at FROM fencepost.jobs ORDER BY id DESC LIMIT 1) j WHERE finished_at IS NULL),
 	(SELECT true FROM fencepost.jobs WHERE state = 'running' ORDER BY kind LIMIT 1),
-	(SELECT true FROM fencepost.jobs WHERE state = 'queued' AND limit_key IS NULL ORDER BY kind LIMIT 1), false)`
+	(SELECT true FROM fencepost.jobs WHERE state = 'queued' AND limit_key IS NULL
+		AND kind = 'bench' AND queue = 'default' AND priority = 0 AND run_at <= now() ORDER BY run_at LIMIT 1), false)`
 
 // child works no-op jobs until its standard input closes, then prints its peak
 // resident size in kB, which needs Linux.
@@ -60,36 +61,45 @@ type fleetRun struct {
 	peak string
 }
 
-func (l *lab) runFleet(ctx context.Context, processes, concurrency, n int) (fleetRun, error) {
-	self, err := os.Executable()
+// peakMB returns the peak resident size that the first process reported.
+func (r fleetRun) peakMB() (float64, error) {
+	kB, err := strconv.ParseFloat(r.peak, 64)
 	if err != nil {
-		return fleetRun{}, err
+		return 0, errors.New("peak memory can only be read on Linux")
 	}
-	return on(ctx, l, fencepost, func(b *bed) (run fleetRun, err error) {
-		if err := errors.Join(b.add(ctx, n), b.settle(ctx)); err != nil {
-			return run, err
+	return kB / 1000, nil
+}
+
+func (l *lab) runFleet(ctx context.Context, processes, concurrency, n int) (fleetRun, error) {
+	return on(ctx, l, fencepost, func(b *bed) (fleetRun, error) { return b.runFleet(ctx, processes, concurrency, n) })
+}
+
+// runFleet adds n jobs and has worker processes work them off.
+func (b *bed) runFleet(ctx context.Context, processes, concurrency, n int) (run fleetRun, err error) {
+	self, err := os.Executable()
+	if err = errors.Join(err, b.add(ctx, n), b.settle(ctx)); err != nil {
+		return run, err
+	}
+	began := time.Now()
+	for range processes {
+		var out strings.Builder
+		cmd := exec.CommandContext(ctx, self)
+		cmd.Env = append(os.Environ(), childURL+"="+b.url, childConcurrency+"="+strconv.Itoa(concurrency/processes))
+		cmd.Stdout, cmd.Stderr = &out, os.Stderr
+		stdin, startErr := cmd.StdinPipe()
+		if startErr = errors.Join(startErr, cmd.Start()); startErr != nil {
+			return run, startErr
 		}
-		began := time.Now()
-		for range processes {
-			var out strings.Builder
-			cmd := exec.CommandContext(ctx, self)
-			cmd.Env = append(os.Environ(), childURL+"="+b.url, childConcurrency+"="+strconv.Itoa(concurrency/processes))
-			cmd.Stdout, cmd.Stderr = &out, os.Stderr
-			stdin, startErr := cmd.StdinPipe()
-			if startErr = errors.Join(startErr, cmd.Start()); startErr != nil {
-				return run, startErr
-			}
-			defer func() {
-				err = errors.Join(err, stdin.Close(), cmd.Wait())
-				run.peak = strings.TrimSpace(out.String())
-			}()
-		}
-		if err := b.awaitFalse(ctx, unfinished, 20*time.Millisecond); err != nil {
-			return run, err
-		}
-		run.rate = float64(n) / time.Since(began).Seconds()
-		return run, b.audit(ctx, n, false)
-	})
+		defer func() {
+			err = errors.Join(err, stdin.Close(), cmd.Wait())
+			run.peak = strings.TrimSpace(out.String())
+		}()
+	}
+	if err := b.awaitFalse(ctx, unfinished, 20*time.Millisecond); err != nil {
+		return run, err
+	}
+	run.rate = float64(n) / time.Since(began).Seconds()
+	return run, b.audit(ctx, b.enqueued, false)
 }
 
 func processes(ctx context.Context, l *lab) ([]result, error) {
@@ -110,11 +120,7 @@ func memory(ctx context.Context, l *lab) ([]result, error) {
 			if err != nil {
 				return 0, err
 			}
-			kB, err := strconv.ParseFloat(run.peak, 64)
-			if err != nil {
-				return 0, errors.New("peak memory can only be read on Linux")
-			}
-			return kB / 1000, nil
+			return run.peakMB()
 		}
 	}
 	r, err := l.compare("Peak resident memory, 2,000 no-op jobs at once", "MB",

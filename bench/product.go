@@ -31,6 +31,8 @@ type work struct {
 	effect bool
 	// started is called as each job's handler begins.
 	started func()
+	// flow, if set, is what each job does instead.
+	flow *flow
 }
 
 // queue is one product on one database.

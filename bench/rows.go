@@ -29,6 +29,11 @@ var rows = []row{
 	{"limits-backlog", limitsBacklog},
 	{"limits-keys", limitsKeys},
 	{"limits-unlimited", limitsUnlimited},
+	{"workflow-steps", workflowSteps},
+	{"workflow-signal", workflowSignal},
+	{"workflow-children", workflowChildren},
+	{"workflow-sleepers", workflowSleepers},
+	{"workflow-resume", workflowResume},
 }
 
 // result compares figures of one unit. The first is the one under test.
