@@ -74,7 +74,7 @@ $$;
 -- +goose StatementEnd
 
 CREATE TRIGGER start_debounced BEFORE UPDATE OF fencing_token ON fencepost.jobs FOR EACH ROW
-    WHEN (OLD.debounced AND OLD.fencing_token = 0 AND NEW.state = 'running' AND current_query() IS NOT NULL)
+    WHEN (OLD.debounced AND OLD.fencing_token = 0 AND NEW.state = 'running' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.start_debounced();
 
 -- A superseded job is cancelled rather than queued, whoever queues it.
@@ -93,7 +93,7 @@ $$;
 -- +goose StatementEnd
 
 CREATE TRIGGER cancel_superseded BEFORE UPDATE OF finished_at, superseded_by ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.superseded_by IS NOT NULL AND NEW.state = 'queued' AND current_query() IS NOT NULL)
+    WHEN (NEW.superseded_by IS NOT NULL AND NEW.state = 'queued' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.cancel_superseded();
 
 -- Makes the job that waits for this one due, so that start_debounced decides again.
@@ -115,7 +115,7 @@ $$;
 -- +goose StatementEnd
 
 CREATE TRIGGER release_debounced AFTER UPDATE OF finished_at ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.debounced AND NEW.fencing_token > 0 AND current_query() IS NOT NULL)
+    WHEN (NEW.debounced AND NEW.fencing_token > 0 AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.release_debounced();
 
 -- =============================================================================
@@ -308,7 +308,7 @@ $$;
 
 -- BEFORE, so that it has all its locks when reconsider_keys locks rows that a claim needs.
 CREATE TRIGGER redeclare BEFORE UPDATE ON fencepost.kinds FOR EACH ROW
-    WHEN (to_jsonb(OLD) - 'declared_by' - 'max_attempts' <> to_jsonb(NEW) - 'declared_by' - 'max_attempts' AND current_query() IS NOT NULL)
+    WHEN (to_jsonb(OLD) - 'declared_by' - 'max_attempts' <> to_jsonb(NEW) - 'declared_by' - 'max_attempts' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.redeclare();
 
 -- Sends the keys of these jobs to the back of the rotation.
@@ -385,7 +385,8 @@ $$;
 -- They fire whatever that setting is, since a database or role can have it for
 -- good. A subscriber's apply worker, which has no current query, fires none: it
 -- receives their effects from the publisher. A restore only inserts, and so
--- sends at most a notification.
+-- sends at most a notification. There is no current query either while a prepared
+-- statement commits by itself, so the depth lets through what deferred triggers then do.
 -- =============================================================================
 
 DROP TRIGGER announce ON fencepost.jobs;
@@ -398,19 +399,19 @@ CREATE CONSTRAINT TRIGGER announce AFTER INSERT ON fencepost.jobs
     DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
     WHEN (current_setting('fencepost.announced', true) IS DISTINCT FROM NEW.kind
         AND set_config('fencepost.announced', NEW.kind, true) IS NOT NULL
-        AND current_query() IS NOT NULL)
+        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.announce();
 CREATE TRIGGER pass_turn AFTER UPDATE OF state, run_at, limit_key ON fencepost.jobs
     FOR EACH ROW WHEN (NEW.limit_key IS NOT NULL
-        AND current_query() IS NOT NULL) EXECUTE FUNCTION fencepost.pass_turn();
+        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0)) EXECUTE FUNCTION fencepost.pass_turn();
 CREATE TRIGGER pass_turn_on_delete AFTER DELETE ON fencepost.jobs
     FOR EACH ROW WHEN (OLD.limit_key IS NOT NULL AND OLD.state IN ('queued', 'running', 'dead')
-        AND current_query() IS NOT NULL)
+        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.pass_turn();
 CREATE TRIGGER reconsider_keys AFTER UPDATE ON fencepost.kinds FOR EACH ROW
     WHEN ((OLD.ordered, OLD.skip_dead, OLD.rate_step, OLD.rate_burst, OLD.key_rate_bucket, OLD.key_rate_step, OLD.key_rate_burst)
         IS DISTINCT FROM (NEW.ordered, NEW.skip_dead, NEW.rate_step, NEW.rate_burst, NEW.key_rate_bucket, NEW.key_rate_step, NEW.key_rate_burst)
-        AND current_query() IS NOT NULL)
+        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.reconsider_keys();
 
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER announce;

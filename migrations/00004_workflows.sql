@@ -553,7 +553,7 @@ $$;
 -- At a stricter level the snapshot may be old, so the check is left to maintenance.
 CREATE CONSTRAINT TRIGGER check_at_commit AFTER INSERT ON fencepost.job_checks
     DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
-    WHEN (current_setting('transaction_isolation') = 'read committed' AND current_query() IS NOT NULL)
+    WHEN (current_setting('transaction_isolation') = 'read committed' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.check_at_commit();
 ALTER TABLE fencepost.job_checks ENABLE ALWAYS TRIGGER check_at_commit;
 
@@ -575,7 +575,7 @@ $$;
 -- +goose StatementEnd
 
 CREATE TRIGGER job_ended AFTER UPDATE OF state ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.finished_at IS NOT NULL AND (NEW.in_workflow OR NEW.state = 'dead') AND NEW.state <> OLD.state AND current_query() IS NOT NULL)
+    WHEN (NEW.finished_at IS NOT NULL AND (NEW.in_workflow OR NEW.state = 'dead') AND NEW.state <> OLD.state AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.job_ended();
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_ended;
 
@@ -599,7 +599,7 @@ $$;
 -- +goose StatementEnd
 
 CREATE TRIGGER job_retried AFTER UPDATE OF state ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.in_workflow AND OLD.finished_at IS NOT NULL AND NEW.finished_at IS NULL AND current_query() IS NOT NULL)
+    WHEN (NEW.in_workflow AND OLD.finished_at IS NOT NULL AND NEW.finished_at IS NULL AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.job_retried();
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_retried;
 
@@ -631,7 +631,7 @@ $$;
 -- +goose StatementEnd
 
 CREATE TRIGGER job_deleted BEFORE DELETE ON fencepost.jobs FOR EACH ROW
-    WHEN (OLD.in_workflow AND current_query() IS NOT NULL) EXECUTE FUNCTION fencepost.job_deleted();
+    WHEN (OLD.in_workflow AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0)) EXECUTE FUNCTION fencepost.job_deleted();
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_deleted;
 
 -- =============================================================================
@@ -648,7 +648,26 @@ DECLARE
     w fencepost.waits;
     twin_id bigint;
     twin fencepost.jobs;
+    ahead record;
+    ancestors bigint[] := ARRAY(
+        WITH RECURSIVE line (id) AS (
+            SELECT parent UNION
+            SELECT c.parent_id FROM line l JOIN fencepost.children c ON c.child_id = l.id AND c.state IS NULL)
+        SELECT l.id FROM line l);
 BEGIN
+    -- A child that cannot start until one of these has ended would be waited for without end.
+    FOR ahead IN
+        SELECT j.id, j.kind, CASE WHEN k.ordered THEN j.limit_key END AS ordered_key, CASE WHEN j.debounced THEN j.unique_key END AS debounce_key
+        FROM fencepost.jobs j LEFT JOIN fencepost.kinds k ON k.name = j.kind
+        WHERE j.id = ANY (ancestors) AND j.finished_at IS NULL AND (k.ordered OR j.debounced)
+    LOOP
+        IF EXISTS (SELECT FROM fencepost.jobs c WHERE c.id = ANY (ids || twins) AND c.kind = ahead.kind AND c.fencing_token = 0
+            AND (c.limit_key = ahead.ordered_key OR c.debounced AND c.unique_key = ahead.debounce_key))
+        THEN
+            RETURN format('a child has the ordered or debounce key of job %s, which is this job or waits for it, so it could never start; '
+                'give it another kind or key, or enqueue it in ledger.Once', ahead.id);
+        END IF;
+    END LOOP;
     INSERT INTO fencepost.waits (job_id, key, type) VALUES (parent, group_key, 'children') ON CONFLICT DO NOTHING;
     SELECT * INTO w FROM fencepost.waits o WHERE o.job_id = parent AND o.key = group_key FOR SHARE;
     IF w.type <> 'children' THEN
@@ -660,12 +679,7 @@ BEGIN
     INSERT INTO fencepost.children (child_id, parent_id, key, detached) SELECT unnest(ids), parent, group_key, detach;
 
     FOR twin_id IN SELECT DISTINCT unnest(twins) ORDER BY 1 LOOP
-        IF twin_id IN (
-            WITH RECURSIVE ancestors (id) AS (
-                SELECT parent UNION
-                SELECT c.parent_id FROM ancestors a JOIN fencepost.children c ON c.child_id = a.id AND c.state IS NULL)
-            SELECT a.id FROM ancestors a)
-        THEN
+        IF twin_id IN (SELECT unnest(ancestors)) THEN
             RETURN format('a child has the unique key of job %s, which is this job or waits for it', twin_id);
         END IF;
         INSERT INTO fencepost.children (child_id, parent_id, key, detached) VALUES (twin_id, parent, group_key, true) ON CONFLICT DO NOTHING;

@@ -20,7 +20,8 @@ import (
 // takes, and also [Detached]. With no args it returns an empty group, for [Add].
 //
 // A child whose unique key is taken is not enqueued. The job that holds the key
-// joins the group in its place, as if it were detached.
+// joins the group in its place, as if it were detached. A child that could not start
+// before this job has ended, because it has its ordered or debounce key, is refused.
 func Spawn[T any](ctx context.Context, key string, kind worker.Kind[T], args []T, opts ...worker.Option) (*Group, error) {
 	g := &Group{key: key}
 	if err := add(ctx, g, key, "workflow.spawn:"+key, kind, items(args), opts); err != nil {

@@ -1170,7 +1170,7 @@ END
 $$;
 
 CREATE TRIGGER start_debounced BEFORE UPDATE OF fencing_token ON fencepost.jobs FOR EACH ROW
-    WHEN (OLD.debounced AND OLD.fencing_token = 0 AND NEW.state = 'running' AND current_query() IS NOT NULL)
+    WHEN (OLD.debounced AND OLD.fencing_token = 0 AND NEW.state = 'running' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.start_debounced();
 
 -- A superseded job is cancelled rather than queued, whoever queues it.
@@ -1187,7 +1187,7 @@ END
 $$;
 
 CREATE TRIGGER cancel_superseded BEFORE UPDATE OF finished_at, superseded_by ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.superseded_by IS NOT NULL AND NEW.state = 'queued' AND current_query() IS NOT NULL)
+    WHEN (NEW.superseded_by IS NOT NULL AND NEW.state = 'queued' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.cancel_superseded();
 
 -- Makes the job that waits for this one due, so that start_debounced decides again.
@@ -1207,7 +1207,7 @@ END
 $$;
 
 CREATE TRIGGER release_debounced AFTER UPDATE OF finished_at ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.debounced AND NEW.fencing_token > 0 AND current_query() IS NOT NULL)
+    WHEN (NEW.debounced AND NEW.fencing_token > 0 AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.release_debounced();
 
 -- =============================================================================
@@ -1338,7 +1338,7 @@ $$;
 
 -- BEFORE, so that it has all its locks when reconsider_keys locks rows that a claim needs.
 CREATE TRIGGER redeclare BEFORE UPDATE ON fencepost.kinds FOR EACH ROW
-    WHEN (to_jsonb(OLD) - 'declared_by' - 'max_attempts' <> to_jsonb(NEW) - 'declared_by' - 'max_attempts' AND current_query() IS NOT NULL)
+    WHEN (to_jsonb(OLD) - 'declared_by' - 'max_attempts' <> to_jsonb(NEW) - 'declared_by' - 'max_attempts' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.redeclare();
 
 -- Sends the keys of these jobs to the back of the rotation.
@@ -1398,19 +1398,19 @@ CREATE CONSTRAINT TRIGGER announce AFTER INSERT ON fencepost.jobs
     DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
     WHEN (current_setting('fencepost.announced', true) IS DISTINCT FROM NEW.kind
         AND set_config('fencepost.announced', NEW.kind, true) IS NOT NULL
-        AND current_query() IS NOT NULL)
+        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.announce();
 CREATE TRIGGER pass_turn AFTER UPDATE OF state, run_at, limit_key ON fencepost.jobs
     FOR EACH ROW WHEN (NEW.limit_key IS NOT NULL
-        AND current_query() IS NOT NULL) EXECUTE FUNCTION fencepost.pass_turn();
+        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0)) EXECUTE FUNCTION fencepost.pass_turn();
 CREATE TRIGGER pass_turn_on_delete AFTER DELETE ON fencepost.jobs
     FOR EACH ROW WHEN (OLD.limit_key IS NOT NULL AND OLD.state IN ('queued', 'running', 'dead')
-        AND current_query() IS NOT NULL)
+        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.pass_turn();
 CREATE TRIGGER reconsider_keys AFTER UPDATE ON fencepost.kinds FOR EACH ROW
     WHEN ((OLD.ordered, OLD.skip_dead, OLD.rate_step, OLD.rate_burst, OLD.key_rate_bucket, OLD.key_rate_step, OLD.key_rate_burst)
         IS DISTINCT FROM (NEW.ordered, NEW.skip_dead, NEW.rate_step, NEW.rate_burst, NEW.key_rate_bucket, NEW.key_rate_step, NEW.key_rate_burst)
-        AND current_query() IS NOT NULL)
+        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.reconsider_keys();
 
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER announce;
@@ -1919,7 +1919,7 @@ $$;
 -- At a stricter level the snapshot may be old, so the check is left to maintenance.
 CREATE CONSTRAINT TRIGGER check_at_commit AFTER INSERT ON fencepost.job_checks
     DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
-    WHEN (current_setting('transaction_isolation') = 'read committed' AND current_query() IS NOT NULL)
+    WHEN (current_setting('transaction_isolation') = 'read committed' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.check_at_commit();
 ALTER TABLE fencepost.job_checks ENABLE ALWAYS TRIGGER check_at_commit;
 
@@ -1939,7 +1939,7 @@ END
 $$;
 
 CREATE TRIGGER job_ended AFTER UPDATE OF state ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.finished_at IS NOT NULL AND (NEW.in_workflow OR NEW.state = 'dead') AND NEW.state <> OLD.state AND current_query() IS NOT NULL)
+    WHEN (NEW.finished_at IS NOT NULL AND (NEW.in_workflow OR NEW.state = 'dead') AND NEW.state <> OLD.state AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.job_ended();
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_ended;
 
@@ -1961,7 +1961,7 @@ END
 $$;
 
 CREATE TRIGGER job_retried AFTER UPDATE OF state ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.in_workflow AND OLD.finished_at IS NOT NULL AND NEW.finished_at IS NULL AND current_query() IS NOT NULL)
+    WHEN (NEW.in_workflow AND OLD.finished_at IS NOT NULL AND NEW.finished_at IS NULL AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.job_retried();
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_retried;
 
@@ -1991,7 +1991,7 @@ END
 $$;
 
 CREATE TRIGGER job_deleted BEFORE DELETE ON fencepost.jobs FOR EACH ROW
-    WHEN (OLD.in_workflow AND current_query() IS NOT NULL) EXECUTE FUNCTION fencepost.job_deleted();
+    WHEN (OLD.in_workflow AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0)) EXECUTE FUNCTION fencepost.job_deleted();
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_deleted;
 
 -- =============================================================================
@@ -2007,7 +2007,26 @@ DECLARE
     w fencepost.waits;
     twin_id bigint;
     twin fencepost.jobs;
+    ahead record;
+    ancestors bigint[] := ARRAY(
+        WITH RECURSIVE line (id) AS (
+            SELECT parent UNION
+            SELECT c.parent_id FROM line l JOIN fencepost.children c ON c.child_id = l.id AND c.state IS NULL)
+        SELECT l.id FROM line l);
 BEGIN
+    -- A child that cannot start until one of these has ended would be waited for without end.
+    FOR ahead IN
+        SELECT j.id, j.kind, CASE WHEN k.ordered THEN j.limit_key END AS ordered_key, CASE WHEN j.debounced THEN j.unique_key END AS debounce_key
+        FROM fencepost.jobs j LEFT JOIN fencepost.kinds k ON k.name = j.kind
+        WHERE j.id = ANY (ancestors) AND j.finished_at IS NULL AND (k.ordered OR j.debounced)
+    LOOP
+        IF EXISTS (SELECT FROM fencepost.jobs c WHERE c.id = ANY (ids || twins) AND c.kind = ahead.kind AND c.fencing_token = 0
+            AND (c.limit_key = ahead.ordered_key OR c.debounced AND c.unique_key = ahead.debounce_key))
+        THEN
+            RETURN format('a child has the ordered or debounce key of job %s, which is this job or waits for it, so it could never start; '
+                'give it another kind or key, or enqueue it in ledger.Once', ahead.id);
+        END IF;
+    END LOOP;
     INSERT INTO fencepost.waits (job_id, key, type) VALUES (parent, group_key, 'children') ON CONFLICT DO NOTHING;
     SELECT * INTO w FROM fencepost.waits o WHERE o.job_id = parent AND o.key = group_key FOR SHARE;
     IF w.type <> 'children' THEN
@@ -2019,12 +2038,7 @@ BEGIN
     INSERT INTO fencepost.children (child_id, parent_id, key, detached) SELECT unnest(ids), parent, group_key, detach;
 
     FOR twin_id IN SELECT DISTINCT unnest(twins) ORDER BY 1 LOOP
-        IF twin_id IN (
-            WITH RECURSIVE ancestors (id) AS (
-                SELECT parent UNION
-                SELECT c.parent_id FROM ancestors a JOIN fencepost.children c ON c.child_id = a.id AND c.state IS NULL)
-            SELECT a.id FROM ancestors a)
-        THEN
+        IF twin_id IN (SELECT unnest(ancestors)) THEN
             RETURN format('a child has the unique key of job %s, which is this job or waits for it', twin_id);
         END IF;
         INSERT INTO fencepost.children (child_id, parent_id, key, detached) VALUES (twin_id, parent, group_key, true) ON CONFLICT DO NOTHING;
