@@ -1,5 +1,5 @@
 // Package admin holds what an operator can see and do: inspect queues, jobs and
-// the ledger; cancel, retry and pause; and answer for calls in doubt.
+// the ledger; cancel, retry and pause; send signals; and answer for calls in doubt.
 //
 // Every function takes a pool, a connection or a transaction. In a transaction
 // it works under a savepoint, so an action commits or rolls back with the

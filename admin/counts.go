@@ -11,15 +11,13 @@ import (
 )
 
 const (
-	classDue       = "due"
-	classScheduled = "scheduled"
 	// mostLanes bounds the combinations of kind, queue and priority that are counted.
 	mostLanes = 1000
 	// samplePages is how many pages of the table an estimate rests on.
 	samplePages = 400
 )
 
-// A cell is the jobs of one kind and queue that are due, scheduled, running or dead.
+// A cell is the jobs of one kind and queue that have one status. Its scheduled jobs leave out those that are retrying.
 type cell struct{ kind, queue, class string }
 
 type tally struct {
@@ -50,15 +48,18 @@ func countJobs(ctx context.Context, q *store.Queries) (queueCounts, error) {
 		return c, err
 	}
 	for _, r := range queued {
-		c.add(r, cell{r.Kind, r.Queue, r.Class})
+		if r.Class == StatusDue {
+			c.add(r, cell{r.Kind, r.Queue, StatusDue})
+		} else {
+			c.add(r, laterCells(r.Kind, r.Queue)...)
+		}
 	}
 	limited, err := q.AdminCountLimited(ctx, store.AdminCountLimitedParams{MostLanes: mostLanes, Budget: budget})
 	if err != nil {
 		return c, err
 	}
 	for _, r := range limited {
-		c.add(countRow(r), cell{r.Kind, r.Queue, classDue}, cell{r.Kind, r.Queue, classScheduled},
-			cell{r.Kind, "", classDue}, cell{r.Kind, "", classScheduled})
+		c.add(countRow(r), slices.Concat(queuedCells(r.Kind, r.Queue), queuedCells(r.Kind, ""))...)
 	}
 	rest, err := q.AdminCountRest(ctx, budget)
 	for _, r := range rest {
@@ -70,12 +71,23 @@ func countJobs(ctx context.Context, q *store.Queries) (queueCounts, error) {
 	return c, c.estimate(ctx, q)
 }
 
+// laterCells are those of jobs that are not due. They share an index range, so counting stops for all at once.
+func laterCells(kind, queue string) []cell {
+	return []cell{{kind, queue, StatusScheduled}, {kind, queue, StatusRetrying}, {kind, queue, StatusWaiting}}
+}
+
+func queuedCells(kind, queue string) []cell {
+	return append(laterCells(kind, queue), cell{kind, queue, StatusDue})
+}
+
 // add counts a row, and notes what is left uncounted if it was capped.
 func (c queueCounts) add(r countRow, uncounted ...cell) {
 	at := cell{r.Kind, r.Queue, r.Class}
 	c.cells[at] = c.cells[at].add(r)
 	if r.Place == mostLanes {
-		c.partial[cell{class: classDue}], c.partial[cell{class: classScheduled}] = true, true
+		for _, u := range queuedCells("", "") {
+			c.partial[u] = true
+		}
 	}
 	if r.Capped {
 		for _, u := range uncounted {
@@ -127,7 +139,7 @@ func (c queueCounts) queues(known []store.AdminKnownQueuesRow, now time.Time) []
 	for at, t := range c.cells {
 		q := byName[at.queue]
 		*q.count(at.class) = q.count(at.class).Add(t.Count)
-		if at.class == classDue {
+		if at.class == StatusDue {
 			q.OldestWait = max(q.OldestWait, t.wait(now))
 		}
 		byName[at.queue] = q
@@ -135,19 +147,24 @@ func (c queueCounts) queues(known []store.AdminKnownQueuesRow, now time.Time) []
 	return collect(slices.Sorted(maps.Keys(byName)), func(name string) Queue {
 		q := byName[name]
 		q.Name = name
-		for _, class := range []string{classDue, classScheduled, StateRunning, StateDead} {
+		for _, class := range []string{StatusDue, StatusScheduled, StatusRetrying, StatusWaiting, StateRunning, StateDead} {
 			*q.count(class) = q.count(class).Add(Count{Estimated: c.partial[cell{class: class}]})
 		}
+		q.Scheduled = q.Scheduled.Add(q.Retrying)
 		return q
 	})
 }
 
 func (q *Queue) count(class string) *Count {
 	switch class {
-	case classDue:
+	case StatusDue:
 		return &q.Due
-	case classScheduled:
+	case StatusScheduled:
 		return &q.Scheduled
+	case StatusRetrying:
+		return &q.Retrying
+	case StatusWaiting:
+		return &q.Waiting
 	case StateRunning:
 		return &q.Running
 	}
@@ -160,7 +177,7 @@ func (c queueCounts) unserved(fleet []Worker, now time.Time) []Unserved {
 		serves := func(w Worker) bool {
 			return slices.Contains(w.Kinds, at.kind) && (len(w.Queues) == 0 || slices.Contains(w.Queues, at.queue))
 		}
-		if at.class == classDue && t.N > 0 && !slices.ContainsFunc(fleet, serves) {
+		if at.class == StatusDue && t.N > 0 && !slices.ContainsFunc(fleet, serves) {
 			found = append(found, Unserved{at.kind, at.queue, t.Count, t.wait(now)})
 		}
 	}

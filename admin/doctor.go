@@ -24,7 +24,7 @@ const (
 // Finding is one result of [Doctor].
 type Finding struct {
 	// Check is "schema", "grants", "triggers", "eviction", "snapshots", "bloat", "unserved",
-	// "in_doubt", "dead", "stuck_slots" or "blocked_keys".
+	// "in_doubt", "dead", "stuck_slots", "blocked_keys" or "job_checks".
 	Check    string   `json:"check"`
 	Severity Severity `json:"severity"`
 	Message  string   `json:"message"`
@@ -58,6 +58,7 @@ var checks = []check{
 	{"dead", "no job is dead", true, checkDead},
 	{"stuck_slots", "no handler is stuck", true, checkStuck},
 	{"blocked_keys", "no dead job blocks an ordered key", true, checkBlocked},
+	{"job_checks", "no workflow's wake-up or ending is overdue", true, checkJobChecks},
 }
 
 // Doctor looks for trouble, and returns at least one finding for each check.

@@ -39,7 +39,7 @@ func (c queueCounts) byClaimingQueue(ctx context.Context, q *store.Queries) (que
 		}
 	}
 	for at, t := range c.cells {
-		if at.class != classDue {
+		if at.class != StatusDue {
 			continue
 		}
 		var following int64
@@ -51,7 +51,7 @@ func (c queueCounts) byClaimingQueue(ctx context.Context, q *store.Queries) (que
 			case i >= 0:
 				following = keyed[i].Jobs
 			}
-			add(cell{at.kind, kinds[k].Queue, classDue}, t, following)
+			add(cell{at.kind, kinds[k].Queue, StatusDue}, t, following)
 		}
 		add(at, t, t.N-following)
 	}

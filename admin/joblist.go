@@ -63,7 +63,11 @@ func ListJobs(ctx context.Context, db DB, filter JobFilter, paging Paging) (Page
 		rows, err := q.AdminJobs(ctx, store.AdminJobsParams{Ids: collect(found, func(p position) int64 { return p.ID })})
 		// A job may have moved on since the walk saw it.
 		rows = slices.DeleteFunc(rows, func(r store.AdminJobsRow) bool { return f.State != "" && r.State != f.State })
-		return Page[Job]{collect(rows, newJob), next}, err
+		jobs := collect(rows, newJob)
+		if err == nil {
+			err = addOpenWaits(ctx, q, jobs)
+		}
+		return Page[Job]{jobs, next}, err
 	})
 }
 

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -17,6 +18,18 @@ const (
 	StateCompleted = "completed"
 	StateDead      = "dead"
 	StateCancelled = "cancelled"
+)
+
+// The statuses of a queued job.
+const (
+	// StatusDue means that its time has come, though a limit or a pause may hold it back.
+	StatusDue = "due"
+	// StatusScheduled means that it has a later time.
+	StatusScheduled = "scheduled"
+	// StatusRetrying means that it is scheduled, and has failed an attempt.
+	StatusRetrying = "retrying"
+	// StatusWaiting means that it sleeps, or waits for a signal or for its children.
+	StatusWaiting = "waiting"
 )
 
 // Job is a stored job. A time that does not apply is zero.
@@ -45,6 +58,14 @@ type Job struct {
 	LeaseExpiresAt time.Time `json:"lease_expires_at,omitzero"`
 	// TickAt is the tick of the schedule that the job stands for.
 	TickAt time.Time `json:"tick_at,omitzero"`
+	// Status is "due", "scheduled", "retrying" or "waiting" for a queued job, and otherwise its State.
+	Status string `json:"status"`
+	// WaitingFor holds a waiting job's open waits; in a list, up to ten. If none has a deadline, RunAt is a century away.
+	WaitingFor []Wait `json:"waiting_for,omitempty"`
+	// Progress is nil if the job has reported none.
+	Progress *Progress `json:"progress,omitempty"`
+	// Undoes is set on an undo, to the job whose work it takes back.
+	Undoes int64 `json:"undoes,omitempty"`
 }
 
 // JobDetail is a job with all that is known of its past, oldest first.
@@ -57,12 +78,22 @@ type JobDetail struct {
 	// Effects holds the first 1,000 ledger rows that the job wrote last or is
 	// parked on. [ListEffects] pages through more.
 	Effects []Effect `json:"effects"`
+	// Result is what a completed job gave to worker.SetResult.
+	Result json.RawMessage `json:"result,omitempty"`
+	// Waits holds up to 1,000 of the job's waits. With Effects, they are its steps.
+	Waits []Wait `json:"waits,omitempty"`
+	// Parents holds the job that spawned this one, and any other that spawned a child with its unique key.
+	Parents []Parent `json:"parents,omitempty"`
+	// Children holds the first twenty. [ListChildren] goes on from its Next.
+	Children Page[Child] `json:"children,omitzero"`
+	// Undos holds up to 1,000, in the order that they run: newest first.
+	Undos []Undo `json:"undos,omitempty"`
 }
 
 // Event is an entry in a job's history.
 type Event struct {
 	// Name is how an attempt ended, such as "lease_expired", or one of
-	// "cancelled_by_operator", "retried" and "resolved".
+	// "cancelled_by_operator", "retried", "run_now" and "resolved".
 	Name         string    `json:"event"`
 	At           time.Time `json:"at"`
 	FencingToken int64     `json:"token"`
@@ -86,25 +117,33 @@ type Attempt struct {
 	Error   string `json:"error,omitempty"`
 }
 
-// GetJob returns one job with its history, attempts and effects, or [ErrNotFound].
+// GetJob returns one job with its history, attempts, effects and workflow, or [ErrNotFound].
 func GetJob(ctx context.Context, db DB, id int64) (JobDetail, error) {
 	return read(ctx, db, func(q *store.Queries) (d JobDetail, err error) {
-		rows, err := q.AdminJobs(ctx, store.AdminJobsParams{Ids: []int64{id}, Whole: true})
+		row, err := jobRow(ctx, q, id, true)
 		if err != nil {
 			return d, err
 		}
-		if len(rows) == 0 {
-			return d, noJob(id)
-		}
-		d.Job = newJob(rows[0])
-		if err := json.Unmarshal([]byte(rows[0].History), &d.History); err != nil {
+		d.Job, d.Result = newJob(row), rawJSON(row.Result)
+		if err := json.Unmarshal([]byte(row.History), &d.History); err != nil {
 			return d, fmt.Errorf("the history of job %d: %w", id, err)
 		}
 		d.Attempts = attempts(d.Job, d.History)
 		effects, err := listEffects(ctx, q, EffectFilter{JobID: id}, position{}, maxLimit)
 		d.Effects = effects.Items
+		if err == nil && row.InWorkflow {
+			err = d.addWorkflow(ctx, q)
+		}
 		return d, err
 	})
+}
+
+func jobRow(ctx context.Context, q *store.Queries, id int64, whole bool) (store.AdminJobsRow, error) {
+	rows, err := q.AdminJobs(ctx, store.AdminJobsParams{Ids: []int64{id}, Whole: whole})
+	if err != nil || len(rows) == 0 {
+		return store.AdminJobsRow{}, cmp.Or(err, noJob(id))
+	}
+	return rows[0], nil
 }
 
 func noJob(id int64) error {
@@ -117,10 +156,13 @@ func newJob(r store.AdminJobsRow) Job {
 		Attempt: int(r.Attempt), MaxAttempts: int(r.MaxAttempts), FencingToken: r.FencingToken,
 		Args: rawJSON(r.Args), UniqueKey: r.UniqueKey, LimitKey: r.LimitKey, Owner: r.Owner, LastError: r.LastError,
 		CreatedAt: r.CreatedAt, RunAt: r.RunAt, StartedAt: orZero(r.StartedAt), FinishedAt: orZero(r.FinishedAt),
-		LeaseExpiresAt: orZero(r.LeaseExpiresAt), TickAt: orZero(r.TickAt),
+		LeaseExpiresAt: orZero(r.LeaseExpiresAt), TickAt: orZero(r.TickAt), Status: r.Status, Undoes: r.Undoes,
 	}
 	// A row inserted by hand may hold other values than strings, and must still show.
 	_ = json.Unmarshal([]byte(r.Metadata), &j.Metadata)
+	if r.Progress != "" {
+		_ = json.Unmarshal([]byte(r.Progress), &j.Progress)
+	}
 	return j
 }
 

@@ -28,8 +28,8 @@ func (c Count) Add(other Count) Count { return Count{c.N + other.N, c.Estimated 
 // Queue is the state of one queue.
 type Queue struct {
 	Name string `json:"name"`
-	// Due counts queued jobs whose time has come, also those that wait for a
-	// limit or a pause. Scheduled counts the rest, retries included.
+	// Due counts queued jobs whose time has come, also those that a limit or a pause
+	// holds back. Scheduled counts those with a later time, except for Waiting.
 	Due       Count `json:"due"`
 	Scheduled Count `json:"scheduled"`
 	Running   Count `json:"running"`
@@ -40,6 +40,10 @@ type Queue struct {
 	Paused     bool          `json:"paused"`
 	// PausedUntil is zero if the pause lasts until [Resume].
 	PausedUntil time.Time `json:"paused_until,omitzero"`
+	// Retrying is the part of Scheduled that has failed an attempt.
+	Retrying Count `json:"retrying"`
+	// Waiting counts queued jobs that sleep, or wait for a signal or for their children.
+	Waiting Count `json:"waiting"`
 }
 
 // Unserved is a kind with due jobs in a queue where no live worker handles it.

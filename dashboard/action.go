@@ -24,7 +24,7 @@ type question struct {
 	page
 	Consequences []string
 	Facts        []fact
-	// Fields names the inputs: "note", "result" (with a note), "length" or none.
+	// Fields names the inputs: "note", "result" (with a note), "payload", "length" or none.
 	Fields string
 	// Hidden pins the action to what the page showed.
 	Hidden map[string]string
@@ -100,7 +100,7 @@ func (h *handler) askAgain(r *http.Request, a action, cause error) view {
 		}
 	}
 	v := h.problem(r, cause)
-	for _, field := range []fact{{"Your result", r.PostForm.Get("result")}, {"Your note", r.PostForm.Get("note")}} {
+	for _, field := range []fact{{"Your result", r.PostForm.Get("result")}, {"Your payload", r.PostForm.Get("payload")}, {"Your note", r.PostForm.Get("note")}} {
 		if field.Value != "" {
 			v.Kept = append(v.Kept, field)
 		}
@@ -133,14 +133,18 @@ func notice(query url.Values) string {
 	}
 	jobs := plural(count("n"), "job", "jobs")
 	text := map[string]string{
-		"retried":        "Queued " + jobs + " to run again.",
-		"cancelled":      "Cancelled " + jobs + ".",
-		"paused":         "The queue is paused.",
-		"resumed":        "The queue is no longer paused.",
-		"happened":       "Recorded that the call happened. " + jobs + " can go on.",
-		"did_not_happen": "Recorded that the call did not happen. " + jobs + " can go on and make it again.",
-		"answered":       "Recorded. The caller gets the answer when the request or message is sent again.",
-		"agreed":         "The ledger already had this answer, so nothing changed.",
+		"retried":          "Queued " + jobs + " to run again.",
+		"cancelled":        "Cancelled " + jobs + ".",
+		"run_now":          "The job is due now.",
+		"signalled":        "The signal was sent.",
+		"signal_duplicate": "The topic already had this signal, so nothing changed. Its first payload stays.",
+		"signal_late":      "The signal was sent, but late: a job's wait for it had already timed out.",
+		"paused":           "The queue is paused.",
+		"resumed":          "The queue is no longer paused.",
+		"happened":         "Recorded that the call happened. " + jobs + " can go on.",
+		"did_not_happen":   "Recorded that the call did not happen. " + jobs + " can go on and make it again.",
+		"answered":         "Recorded. The caller gets the answer when the request or message is sent again.",
+		"agreed":           "The ledger already had this answer, so nothing changed.",
 	}[query.Get("done")]
 	if n := count("refused"); text != "" && n > 0 {
 		text += " " + plural(n, "job was left out, because another job holds its unique key.", "jobs were left out, because other jobs hold their unique keys.")

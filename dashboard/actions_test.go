@@ -53,7 +53,7 @@ func TestPauseAndResume(t *testing.T) {
 	s.holds("SELECT paused_until - paused_at BETWEEN '55 min' AND '60 min' FROM fencepost.pauses WHERE queue = 'billing'")
 	question.submit("length", "").follow()
 	s.holds("SELECT paused_until = 'infinity' FROM fencepost.pauses WHERE queue = 'billing'")
-	s.get("/queues/resume?queue=mail").shows("Waiting1 job").submit().follow().omits("“mail” is paused")
+	s.get("/queues/resume?queue=mail").shows("Due1 job").submit().follow().omits("“mail” is paused")
 	s.holds("SELECT array_agg(queue::text) = '{billing}' FROM fencepost.pauses")
 	s.get("/queues/resume?queue=billing%E2%80%8B").shows("billing[U+200B]").submit().follow().shows("“billing” is paused")
 	s.get("/queues/pause").is(http.StatusBadRequest)

@@ -86,26 +86,29 @@ func New(pool *pgxpool.Pool, cfg Config) (http.Handler, error) {
 func (h *handler) routes() map[string]http.Handler {
 	routes := map[string]http.Handler{"GET /assets/{name}": http.HandlerFunc(h.serveAsset)}
 	for pattern, show := range map[string]pageFunc{
-		"/{$}":          h.overview,
-		"/jobs":         h.jobs,
-		"/jobs/{id}":    h.job,
-		"/dead":         h.dead,
-		"/doubts":       h.doubts,
-		"/ledger":       h.ledger,
-		"/ledger/entry": h.entry,
-		"/search":       h.search,
-		"/":             nowhere,
+		"/{$}":                h.overview,
+		"/jobs":               h.jobs,
+		"/jobs/{id}":          h.job,
+		"/jobs/{id}/children": h.children,
+		"/dead":               h.dead,
+		"/doubts":             h.doubts,
+		"/ledger":             h.ledger,
+		"/ledger/entry":       h.entry,
+		"/search":             h.search,
+		"/":                   nowhere,
 	} {
 		routes["GET "+pattern] = h.page(show)
 	}
 	for pattern, a := range map[string]action{
-		"/jobs/{id}/retry":  {h.askRetry, h.retry},
-		"/jobs/{id}/cancel": {h.askCancel, h.cancel},
-		"/jobs/retry":       {h.askRetryAll, h.retryAll},
-		"/jobs/cancel":      {h.askCancelAll, h.cancelAll},
-		"/queues/pause":     {h.askPause, h.pause},
-		"/queues/resume":    {h.askResume, h.resume},
-		"/ledger/resolve":   {h.askResolve, h.resolve},
+		"/jobs/{id}/retry":   {h.askRetry, h.retry},
+		"/jobs/{id}/cancel":  {h.askCancel, h.cancel},
+		"/jobs/{id}/run-now": {h.askRunNow, h.runNow},
+		"/jobs/{id}/signal":  {h.askSignal, h.signal},
+		"/jobs/retry":        {h.askRetryAll, h.retryAll},
+		"/jobs/cancel":       {h.askCancelAll, h.cancelAll},
+		"/queues/pause":      {h.askPause, h.pause},
+		"/queues/resume":     {h.askResume, h.resume},
+		"/ledger/resolve":    {h.askResolve, h.resolve},
 	} {
 		routes["GET "+pattern] = h.writersOnly(h.page(a.show))
 		routes["POST "+pattern] = h.writersOnly(h.perform(a))

@@ -91,6 +91,9 @@ type jobView struct {
 	Timeline []step
 }
 
+// Children is what the template that lists children reads.
+func (v *jobView) Children() []admin.Child { return v.Job.Children.Items }
+
 func (h *handler) loadJob(ctx context.Context, r *http.Request) (admin.JobDetail, error) {
 	id, err := jobID(r.PathValue("id"))
 	if err != nil {

@@ -21,6 +21,8 @@ func effectBadge(e admin.Effect) badge {
 		return badge{"in doubt", "warn"}
 	case e.InProgress:
 		return badge{"calling", "busy"}
+	case e.Undone:
+		return badge{"undone", "plain"}
 	case e.State == admin.EffectNotApplied:
 		return badge{"did not happen", "plain"}
 	}

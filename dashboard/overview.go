@@ -58,6 +58,7 @@ func (h *handler) overview(ctx context.Context, _ *http.Request) (view, error) {
 		v.Queues = append(v.Queues, queueRow{Queue: q, Status: v.status(q), Completed: completed.chart(stats.At, "completed", 0)})
 		t := &v.Total
 		t.Due, t.Scheduled, t.Running, t.Dead = t.Due.Add(q.Due), t.Scheduled.Add(q.Scheduled), t.Running.Add(q.Running), t.Dead.Add(q.Dead)
+		t.Retrying, t.Waiting = t.Retrying.Add(q.Retrying), t.Waiting.Add(q.Waiting)
 		t.OldestWait = max(t.OldestWait, q.OldestWait)
 	}
 	v.Completed, v.Failed = allCompleted.chart(stats.At, "completed", 0), allFailed.chart(stats.At, "failed", 0)
@@ -84,7 +85,7 @@ func (v *overviewView) status(q admin.Queue) badge {
 
 // Estimated reports whether any count on the page is an estimate.
 func (v *overviewView) Estimated() bool {
-	return v.Total.Due.Add(v.Total.Scheduled).Add(v.Total.Running).Add(v.Total.Dead).Add(v.InDoubt).Estimated
+	return v.Total.Due.Add(v.Total.Scheduled).Add(v.Total.Waiting).Add(v.Total.Running).Add(v.Total.Dead).Add(v.InDoubt).Estimated
 }
 
 // Findings answers "is anything stuck?".

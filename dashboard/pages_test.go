@@ -35,7 +35,7 @@ func TestOverviewSaysWhatIsStuck(t *testing.T) {
 	s.get("/").is(http.StatusOK).omits("Nothing is stuck").omits("estimate").shows(
 		"1 call is in doubt", "No live worker handles “export” in “reports”", "A job in “billing” has waited 3h", "“mail” is paused",
 		"2 handlers have ignored", "2 jobs are dead",
-		"Waiting 3 Oldest wait 3h Running 1 Scheduled 0 In doubt 1 Dead 2", "1,234 in the last hour", "7 in the last hour",
+		"Due 3 Oldest wait 3h Running 1 Scheduled 0 Waiting 0 In doubt 1 Dead 2", "1,234 in the last hour", "7 in the last hour",
 		"billing behind 1 3h 1 0 2 1,200 7 Pause", "mail paused", "34 0 Resume", "reports needs a worker", "worker-b 2 stuck", "1 of 8")
 	s.exec("DELETE FROM fencepost.workers")
 	s.get("/").shows("1 job is marked as running, but no worker is live")
@@ -45,7 +45,7 @@ func TestLargeCountsAreLabelledAsEstimates(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, dashboard.Config{})
 	s.exec("INSERT INTO fencepost.jobs (kind) SELECT 'export' FROM generate_series(1, 21000)")
-	s.get("/").shows("An estimated", "Waiting ~an estimated", "A count with ~ is an estimate")
+	s.get("/").shows("An estimated", "Due ~an estimated", "A count with ~ is an estimate")
 	s.get("/jobs?kind=rare").shows("None so far", "Next page").omits("No job matches")
 	s.get("/jobs/cancel?state=queued").shows("Cancel 5,000 queued jobs?", "More jobs match")
 }

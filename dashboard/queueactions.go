@@ -27,7 +27,7 @@ func (h *handler) askAboutQueue(ctx context.Context, r *http.Request, verb strin
 	}
 	return &question{
 		page: ask("overview", fmt.Sprintf("%s the queue “%s”?", verb, target)), Button: verb + " the queue", Back: "/",
-		Facts: []fact{{"Waiting", amount(queue.Due, "job", "jobs")}, {"Running", amount(queue.Running, "job", "jobs")}},
+		Facts: []fact{{"Due", amount(queue.Due, "job", "jobs")}, {"Running", amount(queue.Running, "job", "jobs")}},
 	}, err
 }
 
@@ -43,7 +43,7 @@ func (h *handler) askPause(ctx context.Context, r *http.Request) (*question, err
 func (h *handler) askResume(ctx context.Context, r *http.Request) (*question, error) {
 	q, err := h.askAboutQueue(ctx, r, "Resume")
 	if err == nil {
-		q.Consequences = []string{"Workers start on its waiting jobs at once."}
+		q.Consequences = []string{"Workers start on its due jobs at once."}
 	}
 	return q, err
 }

@@ -89,6 +89,7 @@ func loadSite() (site, error) {
 		"line": line, "lines": lines, "brief": brief, "json": prettyJSON,
 		"number": number, "plural": plural, "span": span, "stamp": stamp,
 		"jobBadge": jobBadge, "effectBadge": effectBadge, "writerName": writerName, "canRetry": canRetry, "canCancel": canCancel,
+		"waitBadge": waitBadge, "canRunNow": canRunNow, "hasDeadline": hasDeadline,
 		"join": strings.Join, "long": func(n int) int64 { return int64(n) },
 	}
 	digest := sha256.New()

@@ -53,6 +53,7 @@ func timeline(job admin.JobDetail) []step {
 	for _, e := range job.History {
 		if e.Owner == "" || e.Name == "resolved" {
 			label := map[string]string{
+				"run_now": "Made due by an operator",
 				"retried": "Queued again", "resolved": "A call in doubt was answered", "cancelled_by_operator": "Cancelled by an operator",
 			}[e.Name]
 			steps = append(steps, step{badge: badge{cmp.Or(label, e.Name), "plain"}, At: e.At, Message: e.Message})

@@ -58,13 +58,18 @@ SELECT w.id, w.kind, w.queue, w.limit_key::text AS lane, w.priority, w.run_at::t
 ) w LIMIT sqlc.arg(most)::integer;
 
 -- name: AdminJobs :many
--- In the order of ids. Unless whole, it leaves out the history and large args.
+-- In the order of ids. Unless whole, it leaves out the history, the result and large args.
 SELECT j.id, j.kind, j.queue, j.state, j.priority, j.attempt, j.max_attempts, j.fencing_token,
     j.run_at, j.created_at, j.started_at, j.finished_at, j.tick_at, j.lease_expires_at,
     coalesce(j.lease_owner, j.last_owner, '')::text AS owner,
     coalesce(j.unique_key, '')::text AS unique_key, coalesce(j.limit_key, '')::text AS limit_key,
     CASE WHEN sqlc.arg(whole)::boolean OR pg_column_size(j.args) <= 2000 THEN j.args::text ELSE '' END::text AS args,
     coalesce(j.metadata, '{}')::text AS metadata,
+    CASE WHEN j.state <> 'queued' THEN j.state WHEN j.run_at <= statement_timestamp() THEN 'due'
+        WHEN j.suspended_token = j.fencing_token THEN 'waiting' WHEN j.attempt > 0 THEN 'retrying' ELSE 'scheduled' END::text AS status,
+    coalesce(j.in_workflow, false)::boolean AS in_workflow, coalesce(j.undoes, 0)::bigint AS undoes,
+    coalesce(j.progress::text, '')::text AS progress,
+    coalesce(CASE WHEN sqlc.arg(whole)::boolean THEN j.result::text END, '')::text AS result,
     coalesce(CASE WHEN sqlc.arg(whole)::boolean THEN j.history END, '[]')::text AS history,
     coalesce(jsonb_path_query_array(j.history,
         '$[*] ? (exists(@.owner) && @.event != "resolved" && @.event != "cancelled_by_operator").message') ->> -1, '')::text AS last_error
@@ -106,7 +111,7 @@ SELECT e.scope, e.key, e.method, e.state, e.job_id, e.fencing_token, e.attempt, 
     coalesce(e.idempotency_key, '')::text AS idempotency_key, coalesce(e.tries, 0)::integer AS tries,
     coalesce(e.last_error, '')::text AS last_error, e.parked_jobs, coalesce(e.resolutions, '[]')::text AS resolutions,
     coalesce(CASE WHEN sqlc.arg(whole)::boolean OR pg_column_size(e.result) <= 2000 THEN e.result::text END, '')::text AS result,
-    (e.method = 'external' AND e.state = 'done' AND e.result IS NULL)::boolean AS result_lost,
+    (e.method = 'external' AND e.state = 'done' AND e.result IS NULL)::boolean AS result_lost, coalesce(e.undone, false)::boolean AS undone,
     coalesce(CASE WHEN e.job_id = 0 AND e.fencing_token > 0 THEN e.request END, '')::text AS request,
     (e.state = 'calling' AND coalesce((SELECT j.lease_token = e.lease_token AND j.lease_expires_at > clock_timestamp()
         FROM fencepost.jobs j WHERE j.id = e.job_id),

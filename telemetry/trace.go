@@ -143,7 +143,7 @@ func (t *tracer) attempt(next worker.HandlerFunc) worker.HandlerFunc {
 		}()
 		err = next(ctx, j)
 		// The database may yet refuse to store it, which the metrics count as "stale".
-		outcome = job.ReasonFor(err, context.Cause(ctx))
+		outcome = t.outcomeOf(ctx, span, err)
 		return err
 	}
 }

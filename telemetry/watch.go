@@ -39,9 +39,9 @@ func Watch(pool *pgxpool.Pool, to Config) (stop func(), err error) {
 }
 
 type gauges struct {
-	pool                                                 *pgxpool.Pool
-	up, depth, paused, unserved, inDoubt, workers, stuck metric.Int64ObservableGauge
-	oldestWait                                           metric.Float64ObservableGauge
+	pool                                                           *pgxpool.Pool
+	up, depth, retrying, paused, unserved, inDoubt, workers, stuck metric.Int64ObservableGauge
+	oldestWait                                                     metric.Float64ObservableGauge
 }
 
 func register(pool *pgxpool.Pool, meter metric.Meter) (metric.Registration, error) {
@@ -57,7 +57,8 @@ func register(pool *pgxpool.Pool, meter metric.Meter) (metric.Registration, erro
 		pool:       pool,
 		oldestWait: oldestWait,
 		up:         gauge("fencepost.watch.up", "1 if the database answered this collection, and otherwise 0."),
-		depth:      gauge("fencepost.queue.depth", "Jobs that are due, scheduled, running or dead. Large figures are estimates."),
+		depth:      gauge("fencepost.queue.depth", "Jobs that are due, scheduled, waiting, running or dead. Large figures are estimates."),
+		retrying:   gauge("fencepost.queue.retrying", "Of the scheduled jobs, those that have failed an attempt."),
 		paused:     gauge("fencepost.queue.paused", "1 if the queue is paused, and otherwise 0."),
 		unserved:   gauge("fencepost.jobs.unserved", "Due jobs that no live worker handles."),
 		inDoubt:    gauge("fencepost.calls.in_doubt", "External calls whose outcome is unknown."),
@@ -105,9 +106,10 @@ func (g *gauges) collect(ctx context.Context, o metric.Observer) error {
 
 func (g *gauges) observeQueue(o metric.Observer, q admin.Queue) {
 	queue := labelQueue.String(q.Name)
-	for state, count := range map[string]admin.Count{"due": q.Due, "scheduled": q.Scheduled, "running": q.Running, "dead": q.Dead} {
+	for state, count := range map[string]admin.Count{"due": q.Due, "scheduled": q.Scheduled, "waiting": q.Waiting, "running": q.Running, "dead": q.Dead} {
 		o.ObserveInt64(g.depth, count.N, metric.WithAttributes(queue, labelState.String(state)))
 	}
+	o.ObserveInt64(g.retrying, q.Retrying.N, metric.WithAttributes(queue))
 	o.ObserveFloat64(g.oldestWait, q.OldestWait.Seconds(), metric.WithAttributes(queue))
 	var paused int64
 	if q.Paused {
@@ -129,6 +131,7 @@ func fold(queues []admin.Queue) []admin.Queue {
 			continue
 		}
 		rest.Due, rest.Scheduled = rest.Due.Add(q.Due), rest.Scheduled.Add(q.Scheduled)
+		rest.Retrying, rest.Waiting = rest.Retrying.Add(q.Retrying), rest.Waiting.Add(q.Waiting)
 		rest.Running, rest.Dead = rest.Running.Add(q.Running), rest.Dead.Add(q.Dead)
 		if !q.Paused {
 			rest.OldestWait = max(rest.OldestWait, q.OldestWait)

@@ -130,6 +130,9 @@ func effectState(e admin.Effect) string {
 	if e.InDoubt {
 		return "in_doubt"
 	}
+	if e.Undone {
+		return "undone"
+	}
 	return e.State
 }
 

@@ -31,12 +31,12 @@ func (a *app) jobsCommand() *cobra.Command {
 	filterFlags(list, &filter, admin.StateQueued, admin.StateRunning, admin.StateCompleted, admin.StateDead, admin.StateCancelled)
 	pagingFlags(list, &paging)
 
-	return group("jobs", "List, show, retry and cancel jobs", list,
+	return group("jobs", "List, show, retry, cancel and bring forward jobs", list,
 		&cobra.Command{
-			Use: "show ID", Short: "Show a job with its attempts and effects", Args: needs("ID"),
+			Use: "show ID", Short: "Show a job with its attempts, effects, waits, children and undos", Args: needs("ID"),
 			RunE: a.withPool(a.showJob),
 		},
-		a.actionCommand(retrying), a.actionCommand(cancelling))
+		a.childrenCommand(), a.actionCommand(retrying), a.actionCommand(cancelling), a.runNowCommand())
 }
 
 func filterFlags(cmd *cobra.Command, filter *admin.JobFilter, states ...string) {
@@ -48,12 +48,22 @@ func filterFlags(cmd *cobra.Command, filter *admin.JobFilter, states ...string) 
 }
 
 func jobTable(p *page, jobs []admin.Job) {
-	p.table("ID,KIND,QUEUE,STATE,ATTEMPT,TIME,LAST ERROR", rowsOf(jobs, func(j admin.Job) []string {
-		at := cmp.Or(moment(j.FinishedAt), moment(j.RunAt))
+	note := func(j admin.Job) string { return cmp.Or(waitingFor(j), progressOf(j)) }
+	header := "ID,KIND,QUEUE,STATE,ATTEMPT,TIME,LAST ERROR"
+	noted := slices.ContainsFunc(jobs, func(j admin.Job) bool { return note(j) != "" })
+	if noted {
+		header += ",WAITING FOR OR PROGRESS"
+	}
+	p.table(header, rowsOf(jobs, func(j admin.Job) []string {
+		at := cmp.Or(moment(j.FinishedAt), dueOf(j))
 		if j.State == admin.StateRunning {
 			at = moment(j.StartedAt)
 		}
-		return []string{number(j.ID), j.Kind, j.Queue, j.State, fmt.Sprintf("%d/%d", j.Attempt, j.MaxAttempts), at, brief(j.LastError)}
+		row := []string{number(j.ID), j.Kind, j.Queue, stateOf(j), fmt.Sprintf("%d/%d", j.Attempt, j.MaxAttempts), at, brief(j.LastError)}
+		if noted {
+			row = append(row, brief(note(j)))
+		}
+		return row
 	}))
 }
 
@@ -71,6 +81,8 @@ func (a *app) showJob(ctx context.Context, pool *pgxpool.Pool, args []string) er
 	}
 	return show(a, job, func(p *page) {
 		jobFields(p, job.Job)
+		workflowFields(p, job)
+		workflowTables(p, job)
 		jobPast(p, job)
 	})
 }
@@ -79,14 +91,14 @@ func jobFields(p *page, j admin.Job) {
 	p.field("Job", number(j.ID))
 	p.field("Kind", j.Kind)
 	p.field("Queue", j.Queue)
-	p.field("State", j.State)
+	p.field("State", stateOf(j))
 	p.field("Attempt", fmt.Sprintf("%d of %d", j.Attempt, j.MaxAttempts))
 	p.field("Fencing token", number(j.FencingToken))
 	p.field("Priority", number(j.Priority))
 	p.field("Owner", j.Owner)
 	p.field("Created", moment(j.CreatedAt))
 	p.field("Tick", moment(j.TickAt))
-	p.field("Due", moment(j.RunAt))
+	p.field("Due", dueOf(j))
 	p.field("Lease expires", moment(j.LeaseExpiresAt))
 	p.field("Finished", moment(j.FinishedAt))
 	p.field("Unique key", j.UniqueKey)
@@ -110,7 +122,7 @@ func jobPast(p *page, job admin.JobDetail) {
 		}))
 	}
 	actions := slices.DeleteFunc(slices.Clone(job.History), func(e admin.Event) bool {
-		return !slices.Contains([]string{"cancelled_by_operator", "retried", "resolved"}, e.Name)
+		return !slices.Contains([]string{"cancelled_by_operator", "retried", "run_now", "resolved"}, e.Name)
 	})
 	if len(actions) > 0 {
 		p.heading("Operators' actions")

@@ -51,14 +51,17 @@ func (a *app) listQueues(ctx context.Context, pool *pgxpool.Pool, _ []string) er
 const noQueues = "There are no queues yet: no job waits, and no worker has run."
 
 func queueTable(p *page, queues []admin.Queue) {
-	p.table("QUEUE,DUE,SCHEDULED,RUNNING,DEAD,OLDEST WAIT,PAUSED", rowsOf(queues, func(q admin.Queue) []string {
+	p.table("QUEUE,DUE,SCHEDULED,RETRYING,WAITING,RUNNING,DEAD,OLDEST WAIT,PAUSED", rowsOf(queues, func(q admin.Queue) []string {
 		paused := ""
 		if q.Paused {
 			paused = "until " + cmp.Or(moment(q.PausedUntil), "resumed")
 		}
-		return []string{q.Name, q.Due.String(), q.Scheduled.String(), q.Running.String(), q.Dead.String(), span(q.OldestWait), paused}
+		return []string{q.Name, q.Due.String(), q.Scheduled.String(), q.Retrying.String(), q.Waiting.String(), q.Running.String(), q.Dead.String(),
+			span(q.OldestWait), paused}
 	}))
-	if slices.ContainsFunc(queues, func(q admin.Queue) bool { return q.Due.Add(q.Scheduled).Add(q.Running).Add(q.Dead).Estimated }) {
+	if slices.ContainsFunc(queues, func(q admin.Queue) bool {
+		return q.Due.Add(q.Scheduled).Add(q.Waiting).Add(q.Running).Add(q.Dead).Estimated
+	}) {
 		p.line("A ~ marks an estimate.")
 	}
 }

@@ -52,7 +52,7 @@ SELECT e.scope, e.key, e.method, e.state, e.job_id, e.fencing_token, e.attempt, 
     coalesce(e.idempotency_key, '')::text AS idempotency_key, coalesce(e.tries, 0)::integer AS tries,
     coalesce(e.last_error, '')::text AS last_error, e.parked_jobs, coalesce(e.resolutions, '[]')::text AS resolutions,
     coalesce(CASE WHEN $1::boolean OR pg_column_size(e.result) <= 2000 THEN e.result::text END, '')::text AS result,
-    (e.method = 'external' AND e.state = 'done' AND e.result IS NULL)::boolean AS result_lost,
+    (e.method = 'external' AND e.state = 'done' AND e.result IS NULL)::boolean AS result_lost, coalesce(e.undone, false)::boolean AS undone,
     coalesce(CASE WHEN e.job_id = 0 AND e.fencing_token > 0 THEN e.request END, '')::text AS request,
     (e.state = 'calling' AND coalesce((SELECT j.lease_token = e.lease_token AND j.lease_expires_at > clock_timestamp()
         FROM fencepost.jobs j WHERE j.id = e.job_id),
@@ -91,6 +91,7 @@ type AdminEffectsRow struct {
 	Resolutions    string
 	Result         string
 	ResultLost     bool
+	Undone         bool
 	Request        string
 	InProgress     bool
 }
@@ -123,6 +124,7 @@ func (q *Queries) AdminEffects(ctx context.Context, arg AdminEffectsParams) ([]A
 			&i.Resolutions,
 			&i.Result,
 			&i.ResultLost,
+			&i.Undone,
 			&i.Request,
 			&i.InProgress,
 		); err != nil {
@@ -143,6 +145,11 @@ SELECT j.id, j.kind, j.queue, j.state, j.priority, j.attempt, j.max_attempts, j.
     coalesce(j.unique_key, '')::text AS unique_key, coalesce(j.limit_key, '')::text AS limit_key,
     CASE WHEN $1::boolean OR pg_column_size(j.args) <= 2000 THEN j.args::text ELSE '' END::text AS args,
     coalesce(j.metadata, '{}')::text AS metadata,
+    CASE WHEN j.state <> 'queued' THEN j.state WHEN j.run_at <= statement_timestamp() THEN 'due'
+        WHEN j.suspended_token = j.fencing_token THEN 'waiting' WHEN j.attempt > 0 THEN 'retrying' ELSE 'scheduled' END::text AS status,
+    coalesce(j.in_workflow, false)::boolean AS in_workflow, coalesce(j.undoes, 0)::bigint AS undoes,
+    coalesce(j.progress::text, '')::text AS progress,
+    coalesce(CASE WHEN $1::boolean THEN j.result::text END, '')::text AS result,
     coalesce(CASE WHEN $1::boolean THEN j.history END, '[]')::text AS history,
     coalesce(jsonb_path_query_array(j.history,
         '$[*] ? (exists(@.owner) && @.event != "resolved" && @.event != "cancelled_by_operator").message') ->> -1, '')::text AS last_error
@@ -175,11 +182,16 @@ type AdminJobsRow struct {
 	LimitKey       string
 	Args           string
 	Metadata       string
+	Status         string
+	InWorkflow     bool
+	Undoes         int64
+	Progress       string
+	Result         string
 	History        string
 	LastError      string
 }
 
-// In the order of ids. Unless whole, it leaves out the history and large args.
+// In the order of ids. Unless whole, it leaves out the history, the result and large args.
 func (q *Queries) AdminJobs(ctx context.Context, arg AdminJobsParams) ([]AdminJobsRow, error) {
 	rows, err := q.db.Query(ctx, adminJobs, arg.Whole, arg.Ids)
 	if err != nil {
@@ -209,6 +221,11 @@ func (q *Queries) AdminJobs(ctx context.Context, arg AdminJobsParams) ([]AdminJo
 			&i.LimitKey,
 			&i.Args,
 			&i.Metadata,
+			&i.Status,
+			&i.InWorkflow,
+			&i.Undoes,
+			&i.Progress,
+			&i.Result,
 			&i.History,
 			&i.LastError,
 		); err != nil {

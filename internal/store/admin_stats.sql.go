@@ -25,7 +25,8 @@ SELECT l.kind::text AS kind, c.queue::text AS queue, c.class::text AS class, c.j
     c.oldest::timestamptz AS oldest, (c.seen >= share.most)::boolean AS capped, l.place::integer AS place
 FROM lanes l, share, LATERAL (
     SELECT f.queue, f.class, count(*) AS jobs, min(f.run_at) AS oldest, sum(count(*)) OVER () AS seen FROM (
-        SELECT j.queue, j.run_at, CASE WHEN j.run_at <= statement_timestamp() THEN 'due' ELSE 'scheduled' END AS class
+        SELECT j.queue, j.run_at, CASE WHEN j.run_at <= statement_timestamp() THEN 'due'
+            WHEN j.suspended_token = j.fencing_token THEN 'waiting' WHEN j.attempt > 0 THEN 'retrying' ELSE 'scheduled' END AS class
         FROM fencepost.jobs j WHERE j.state = 'queued' AND j.limit_key IS NOT NULL AND j.kind = l.kind
         ORDER BY j.limit_key, j.priority DESC LIMIT share.most
     ) f GROUP BY f.queue, f.class
@@ -100,15 +101,17 @@ WITH RECURSIVE lanes (kind, queue, priority, run_at, place) AS (
     SELECT $2::integer / greatest(1, max(lanes.place)) AS most FROM lanes
 )
 SELECT l.kind::text AS kind, l.queue::text AS queue, c.class::text AS class, c.jobs::bigint AS jobs,
-    l.run_at::timestamptz AS oldest, (c.jobs >= share.most)::boolean AS capped, l.place::integer AS place
+    l.run_at::timestamptz AS oldest, (c.seen >= share.most)::boolean AS capped, l.place::integer AS place
 FROM lanes l, share, LATERAL (
-    SELECT 'due' AS class, count(*) AS jobs FROM (SELECT FROM fencepost.jobs j
+    SELECT 'due' AS class, count(*) AS jobs, count(*) AS seen FROM (SELECT FROM fencepost.jobs j
         WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = l.kind AND j.queue = l.queue AND j.priority = l.priority
             AND j.run_at <= statement_timestamp() ORDER BY j.run_at LIMIT share.most) due
     UNION ALL
-    SELECT 'scheduled', count(*) FROM (SELECT FROM fencepost.jobs j
+    SELECT later.class, count(*), sum(count(*)) OVER () FROM (
+        SELECT CASE WHEN j.suspended_token = j.fencing_token THEN 'waiting' WHEN j.attempt > 0 THEN 'retrying' ELSE 'scheduled' END AS class
+        FROM fencepost.jobs j
         WHERE j.state = 'queued' AND j.limit_key IS NULL AND j.kind = l.kind AND j.queue = l.queue AND j.priority = l.priority
-            AND j.run_at > statement_timestamp() ORDER BY j.run_at LIMIT share.most) later
+            AND j.run_at > statement_timestamp() ORDER BY j.run_at LIMIT share.most) later GROUP BY later.class
 ) c WHERE l.place > 0 AND c.jobs > 0
 `
 
@@ -128,7 +131,8 @@ type AdminCountQueuedRow struct {
 }
 
 // Every count here stops at a budget. The AdminCount queries return the same
-// columns; capped says that there is more than was counted.
+// columns; capped says that there is more than was counted. They tell the classes
+// of queued jobs apart as AdminJobs does for a job's status.
 // Steps from lane to lane of jobs_queued, and shares the budget among them.
 func (q *Queries) AdminCountQueued(ctx context.Context, arg AdminCountQueuedParams) ([]AdminCountQueuedRow, error) {
 	rows, err := q.db.Query(ctx, adminCountQueued, arg.MostLanes, arg.Budget)
@@ -210,7 +214,8 @@ func (q *Queries) AdminCountRest(ctx context.Context, budget int32) ([]AdminCoun
 
 const adminCountSample = `-- name: AdminCountSample :many
 SELECT kind::text AS kind, queue::text AS queue,
-    CASE WHEN state <> 'queued' THEN state WHEN run_at <= statement_timestamp() THEN 'due' ELSE 'scheduled' END::text AS class,
+    CASE WHEN state <> 'queued' THEN state WHEN run_at <= statement_timestamp() THEN 'due'
+        WHEN suspended_token = fencing_token THEN 'waiting' WHEN attempt > 0 THEN 'retrying' ELSE 'scheduled' END::text AS class,
     (count(*) * 100 / $1::float8)::bigint AS jobs, min(run_at)::timestamptz AS oldest, true AS capped, 0::integer AS place
 FROM fencepost.jobs TABLESAMPLE SYSTEM ($1::float8) REPEATABLE (1)
 WHERE state IN ('queued', 'running', 'dead') GROUP BY 1, 2, 3

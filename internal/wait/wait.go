@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -40,6 +42,12 @@ type Spec struct {
 // Finished is how a wait ended.
 type Finished = store.FinishedWaitsRow
 
+// Open is a wait that has no outcome yet.
+type Open struct {
+	Spec
+	LookAgainAt time.Time
+}
+
 // Set is the waits of one attempt. The zero value is ready, for any number of goroutines.
 type Set struct {
 	// loading is held while the finished waits are loaded, which happens once.
@@ -48,8 +56,7 @@ type Set struct {
 
 	mu       sync.Mutex
 	finished map[string]Finished
-	// open says when each open wait should be looked at again.
-	open map[string]time.Time
+	open     map[string]Open
 	// uses counts how often each finished wait has been returned.
 	uses map[string]int
 }
@@ -110,7 +117,7 @@ func (s *Set) look(ctx context.Context, owner effect.Owner, spec Spec) (Finished
 	}
 	f = Finished{Key: spec.Key, Type: row.Type, Outcome: row.Outcome, SignalName: row.SignalName, SignalTopic: row.SignalTopic, Result: row.Result}
 	if f.Type == spec.Type {
-		s.note(f, time.Now().Add(store.Microseconds(row.LeftUs)))
+		s.note(f, Open{spec, time.Now().Add(store.Microseconds(row.LeftUs))})
 	}
 	return f, nil
 }
@@ -128,23 +135,23 @@ func (s *Set) load(ctx context.Context, owner effect.Owner) error {
 		return err
 	})
 	for _, f := range rows {
-		s.note(f, time.Time{})
+		s.note(f, Open{})
 	}
 	s.loaded = err == nil
 	return err
 }
 
-func (s *Set) note(f Finished, lookAgainAt time.Time) {
+func (s *Set) note(f Finished, open Open) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.finished == nil {
-		s.finished, s.open, s.uses = map[string]Finished{}, map[string]time.Time{}, map[string]int{}
+		s.finished, s.open, s.uses = map[string]Finished{}, map[string]Open{}, map[string]int{}
 	}
 	if f.Outcome != "" {
 		s.finished[f.Key] = f
 		delete(s.open, f.Key)
 	} else if _, known := s.finished[f.Key]; !known { // another goroutine's later look may have come back first
-		s.open[f.Key] = lookAgainAt
+		s.open[f.Key] = open
 	}
 }
 
@@ -155,12 +162,19 @@ func (s *Set) countUse(key string) int {
 	return s.uses[key]
 }
 
+// ListOpen returns the open waits, in no order.
+func (s *Set) ListOpen() []Open {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(s.open))
+}
+
 // Open returns the time until the earliest open wait should be looked at again, if there is one.
 func (s *Set) Open() (next time.Duration, open bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, at := range s.open {
-		if left := max(time.Until(at), 0); !open || left < next {
+	for _, w := range s.open {
+		if left := max(time.Until(w.LookAgainAt), 0); !open || left < next {
 			next, open = left, true
 		}
 	}

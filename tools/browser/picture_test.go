@@ -108,7 +108,7 @@ func TestOverviewOfRealWorkers(t *testing.T) {
 		SELECT date_trunc('minute', now()) - age * interval '1 minute', queue, sum(completed), sum(failed) FROM reported GROUP BY 1, 2
 		ON CONFLICT (minute, queue) DO UPDATE SET completed = a.completed + excluded.completed, failed = a.failed + excluded.failed`)
 
-	b.visit("/").sure(saying("1 call is in doubt")).sure(saying("Running\n25")).sure(saying("Waiting\n19")).sure(saying("13 of 16"))
+	b.visit("/").sure(saying("1 call is in doubt")).sure(saying("Running\n25")).sure(saying("Due\n19")).sure(saying("13 of 16"))
 	if *picture == "" {
 		b.sure(saying(testdb.Value[string](t, b.pool, "SELECT count(*) || ' in the last hour' FROM fencepost.jobs WHERE state = 'completed'")))
 		return
