@@ -31,16 +31,16 @@ func TestAWorkflowIsShownSignalledAndBroughtForward(t *testing.T) {
 	order, sleeper := fmt.Sprint("/jobs/", w.Order), fmt.Sprint("/jobs/", w.Sleeper)
 
 	s.get("/").shows("Due 0", "Scheduled 0 Waiting 2")
-	s.get("/jobs?state=queued").shows("queued waiting", "Waiting for sleep", "Waiting for children: 1 unfinished")
-	page := s.get(order).shows("queued waiting", "signal paid for "+sample.Topic, "until 2", "children: 1 unfinished, 1 completed, 1 dead",
-		"2 of 5: packing", `"box 1"`, "out of stock", "give back registered refund", "reserve").omits("Run now")
+	s.get("/jobs?state=queued").shows("queued waiting", "Waiting for children: 1 unfinished", "Waiting for sleep")
+	page := s.get(order).shows("queued waiting", "children: 1 unfinished, 1 completed, 1 dead", "signal paid for "+sample.Topic, "until 2",
+		`"box 1"`, "out of stock", "give back registered refund", "reserve", "2 of 5: packing").omits("Run now")
 	if strings.Contains(page.body, "<b>7") {
 		t.Error("the topic went into the page as markup")
 	}
 	s.get(s.get(page.linkTo("/children?group=pack")).shows("box 1").linkTo("state=dead")).shows("out of stock").omits("box 1")
 	s.get("/jobs/99/children").is(http.StatusNotFound)
 
-	form := s.get(page.linkTo("/signal")).shows(sample.Topic, "cannot be replaced")
+	form := s.get(page.linkTo("/signal")).shows("cannot be replaced", sample.Topic)
 	form.submit("payload", "{oops").is(http.StatusBadRequest).shows("not JSON", "{oops")
 	form.submit("payload", " 900\r\n").follow().shows("The signal was sent.")
 	form.submit("payload", "12345").is(http.StatusConflict).shows("not waiting for this signal", "12345")

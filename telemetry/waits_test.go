@@ -29,7 +29,9 @@ func TestWaitingIsNoErrorAndSaysWhatFor(t *testing.T) {
 			e.watch()
 			w, wake := e.worker(worker.Config{}), time.Now().Add(72*time.Hour)
 			for name, handle := range map[string]func(context.Context) error{
-				"both":    func(ctx context.Context) error { return errors.Join(paid(ctx), workflow.SleepUntil(ctx, "grace", wake)) },
+				"both": func(ctx context.Context) error {
+					return errors.Join(paid(ctx), workflow.SleepUntil(ctx, "grace", wake))
+				},
 				"swallow": func(ctx context.Context) error { _ = paid(ctx); return nil },
 				"fail":    func(ctx context.Context) error { return errors.Join(paid(ctx), errors.New("declined")) },
 			} {
