@@ -120,7 +120,7 @@ func (v *overviewView) queueFindings() []finding {
 	for _, u := range v.unserved {
 		all = append(all, finding{
 			"bad", fmt.Sprintf("No live worker handles “%s” in “%s”.", u.Kind, u.Queue),
-			fmt.Sprintf("%s waited up to %s. Start a worker for that kind.", amount(u.Due, "job has", "jobs have"), span(u.OldestWait)),
+			fmt.Sprintf("%s been due for up to %s. Start a worker for that kind.", amount(u.Due, "job has", "jobs have"), span(u.OldestWait)),
 			"See jobs", listRoute(admin.JobFilter{State: admin.StateQueued, Kind: u.Kind, Queue: u.Queue}),
 		})
 	}
@@ -132,9 +132,9 @@ func (v *overviewView) queueFindings() []finding {
 			if !q.PausedUntil.IsZero() {
 				until = stamp(q.PausedUntil)
 			}
-			f.Headline, f.Advice = fmt.Sprintf("“%s” is paused.", q.Name), fmt.Sprintf("%s until %s.", amount(q.Due, "job waits", "jobs wait"), until)
+			f.Headline, f.Advice = fmt.Sprintf("“%s” is paused.", q.Name), fmt.Sprintf("%s until %s.", amount(q.Due, "due job is held", "due jobs are held"), until)
 		case q.Status == behind:
-			f.Headline = fmt.Sprintf("A job in “%s” has waited %s.", q.Name, span(q.OldestWait))
+			f.Headline = fmt.Sprintf("A job in “%s” has been due for %s.", q.Name, span(q.OldestWait))
 			f.Advice = "The workers are full, or a limit or a dead job ahead of it holds it back."
 		default:
 			continue

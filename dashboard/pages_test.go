@@ -33,10 +33,10 @@ func TestOverviewSaysWhatIsStuck(t *testing.T) {
 	s.exec(`INSERT INTO fencepost.jobs (kind, queue, run_at) VALUES ('export', 'reports', now()), ('charge', 'billing', now() - interval '3 hours');
 		UPDATE fencepost.workers SET stuck = 2`)
 	s.get("/").is(http.StatusOK).omits("Nothing is stuck").omits("estimate").shows(
-		"1 call is in doubt", "No live worker handles “export” in “reports”", "A job in “billing” has waited 3h", "“mail” is paused",
+		"1 call is in doubt", "No live worker handles “export” in “reports”", "A job in “billing” has been due for 3h", "“mail” is paused",
 		"2 handlers have ignored", "2 jobs are dead",
 		"Due 3 Oldest wait 3h Running 1 Scheduled 0 Waiting 0 In doubt 1 Dead 2", "1,234 in the last hour", "7 in the last hour",
-		"billing behind 1 3h 1 0 2 1,200 7 Pause", "mail paused", "34 0 Resume", "reports needs a worker", "worker-b 2 stuck", "1 of 8")
+		"billing behind 1 3h 1 0 0 2 1,200 7 Pause", "mail paused", "34 0 Resume", "reports needs a worker", "worker-b 2 stuck", "1 of 8")
 	s.exec("DELETE FROM fencepost.workers")
 	s.get("/").shows("1 job is marked as running, but no worker is live")
 }

@@ -67,7 +67,7 @@ func TestWatchAddsUpTheQueuesPastItsLimit(t *testing.T) {
 	}
 	_, err := e.kind("k").EnqueueEach(t.Context(), e.DB, items)
 	harness.Must(t, err)
-	if sum, series := e.total("fencepost.queue.depth{"); sum != 151 || series != 4*101 {
+	if sum, series := e.total("fencepost.queue.depth{"); sum != 151 || series != 5*101 {
 		t.Errorf("%v jobs in %d series", sum, series)
 	}
 }

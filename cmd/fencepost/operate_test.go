@@ -285,7 +285,7 @@ func TestStatsAndDoctorNameWhatIsStuck(t *testing.T) {
 		c.ok("enqueue", "look")
 		worker.Handle(w, worker.Kind[struct{}]{Name: "look"}, func(context.Context, worker.Job[struct{}]) error {
 			r := c.run("stats")
-			mentions(t, r.stdout, "default 3 0 1 1", "Live workers: 1", "all look", "orphan default 3")
+			mentions(t, r.stdout, "default 3 0 0 0 1 1", "Live workers: 1", "all look", "orphan default 3")
 			return nil
 		})
 	})
