@@ -69,7 +69,7 @@ func (s Signal[T]) Send(ctx context.Context, db worker.DB, topic string, payload
 func (s Signal[T]) check(topic string) error {
 	err := errors.Join(input.Label("signal name", s.Name), input.Key("topic", topic))
 	if s.Keep < 0 || s.Keep > job.MaxWait {
-		err = errors.Join(err, fmt.Errorf("Keep is %s; it must be from 0 to 36,500 days", s.Keep))
+		err = errors.Join(err, fmt.Errorf("Signal.Keep is %s; it must be from 0 to 36,500 days", s.Keep))
 	}
 	return err
 }

@@ -97,7 +97,8 @@ func (s Shop) Collect(ctx context.Context, job worker.Job[Sale]) error {
 	return book(ctx, "write-off", invoice, "write-off", 0)
 }
 
-// ReceiveCheque books a cheque and stops the invoice's reminders, in one transaction.
+// ReceiveCheque books a cheque and stops the invoice's reminders, in one transaction. If
+// sent.Late is set, the card may have been charged as well, which a real shop would look into.
 func ReceiveCheque(ctx context.Context, pool *pgxpool.Pool, invoice Sale) error {
 	return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
 		sent, err := PaidElsewhere.Send(ctx, tx, invoice.ID, invoice.Cents)
