@@ -296,11 +296,11 @@ func TestASenderNeedsOnlyTheGrantsInTheManual(t *testing.T) {
 	e.handle(stepWaitStep)
 	job := e.enqueueArgs(1)
 	e.drain()
-	page, err := os.ReadFile("../docs/workflows.md")
+	page, err := os.ReadFile("../docs/deployment.md")
 	harness.Must(t, err)
 	// Roles belong to the whole server, so this one lasts only as long as the transaction.
 	role, tx := "sender_"+strings.ToLower(rand.Text()), e.Begin()
-	grants := strings.Join(regexp.MustCompile(`(?m)^GRANT .*`).FindAllString(string(page), -1), "")
+	grants := strings.Join(regexp.MustCompile(`(?m)^GRANT .* TO app_sender;`).FindAllString(string(page), -1), "")
 	_, err = tx.Exec(t.Context(), strings.ReplaceAll(`CREATE ROLE app_sender;`+grants+`SET LOCAL ROLE app_sender; SET CONSTRAINTS ALL IMMEDIATE`, "app_sender", role))
 	harness.Must(t, err)
 	e.send(tx, "1", 0, workflow.Sent{})
