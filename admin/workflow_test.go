@@ -150,6 +150,16 @@ func TestCountsAndStatusesTellQueuedJobsApart(t *testing.T) {
 	}
 }
 
+func TestAnEstimateFindsSleepersBehindManyScheduledJobs(t *testing.T) {
+	t.Parallel()
+	pool := testdb.New(t)
+	testdb.Exec(t, pool, `INSERT INTO fencepost.jobs (kind, run_at, fencing_token, suspended_token)
+		SELECT 'task', now() + i * interval '1 hour', 1, CASE WHEN i > 10000 THEN 1 END FROM generate_series(1, 12000) i`)
+	q := try(admin.Stats(t.Context(), pool)).must(t).Queues[0]
+	// The table is small enough for the sample to be all of it.
+	harness.WantEqual(t, "due, scheduled, waiting", fmt.Sprint(q.Due, q.Scheduled, q.Waiting), "0 ~10000 ~2000")
+}
+
 func TestWorkflowActionsRefuseBadInput(t *testing.T) {
 	t.Parallel()
 	pool, ctx := testdb.New(t), t.Context()
@@ -300,6 +310,6 @@ func TestDoctorNamesMissingGrantsOnWorkflowTables(t *testing.T) {
 	testdb.Exec(t, owner, "REVOKE ALL ON "+tables+" FROM "+role)
 	finding(t, owner, "grants", admin.SeverityWarning, tables)
 	remedy := finding(t, app, "grants", admin.SeverityError, tables).Remedy
-	testdb.Exec(t, owner, remedy[strings.Index(remedy, "GRANT"):])
+	testdb.Exec(t, owner, strings.TrimPrefix(remedy, "If workers run as this role: "))
 	finding(t, app, "grants", admin.SeverityOK, "")
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -121,7 +122,12 @@ var errUnconfirmed = refuse(http.StatusBadRequest, "Nothing was changed. Read th
 
 // tally is the query that tells notice what an action did to a set of jobs.
 func tally(done string, changed int64, refused []admin.Refusal) []string {
-	return []string{"done", done, "n", strconv.FormatInt(changed, 10), "refused", strconv.Itoa(len(refused))}
+	twins := slices.DeleteFunc(slices.Clone(refused), func(r admin.Refusal) bool { return r.TwinID == 0 })
+	pairs := []string{"done", done, "n", strconv.FormatInt(changed, 10), "refused", strconv.Itoa(len(twins))}
+	if undone := len(refused) - len(twins); undone > 0 {
+		pairs = append(pairs, "undone", strconv.Itoa(undone))
+	}
+	return pairs
 }
 
 // notice words what the last action did. The address carries only a code and
@@ -148,6 +154,9 @@ func notice(query url.Values) string {
 	}[query.Get("done")]
 	if n := count("refused"); text != "" && n > 0 {
 		text += " " + plural(n, "job was left out, because another job holds its unique key.", "jobs were left out, because other jobs hold their unique keys.")
+	}
+	if n := count("undone"); text != "" && n > 0 {
+		text += " " + plural(n, "job was left out, because its undos have begun.", "jobs were left out, because their undos have begun.")
 	}
 	return text
 }

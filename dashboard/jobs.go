@@ -94,6 +94,9 @@ type jobView struct {
 // Children is what the template that lists children reads.
 func (v *jobView) Children() []admin.Child { return v.Job.Children.Items }
 
+// Undoing reports whether the job's first undo has been enqueued.
+func (v *jobView) Undoing() bool { return len(v.Job.Undos) > 0 && v.Job.Undos[0].JobID != 0 }
+
 func (h *handler) loadJob(ctx context.Context, r *http.Request) (admin.JobDetail, error) {
 	id, err := jobID(r.PathValue("id"))
 	if err != nil {

@@ -78,3 +78,13 @@ func TestWorkflowActionsNeedWriteAccessAndTheSameOrigin(t *testing.T) {
 	s.unchanged(before)
 	s.holds(`SELECT NOT EXISTS (SELECT FROM fencepost.signals WHERE sent_at IS NOT NULL)`)
 }
+
+func TestAnUndoneJobIsNotRetriedAndSaysWhy(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dashboard.Config{})
+	order := fmt.Sprint("/jobs/", sample.RunWorkflow(t, s.pool, worker.Config{}).Order)
+	s.get(order + "/cancel").submit().follow()
+	testdb.Await(t, s.pool, `SELECT ended FROM fencepost.undos`)
+	s.get(order).omits("Retry…").shows("cannot be retried", "not awaited", "give back completed", "undone reserve")
+	s.get("/jobs/retry?state=cancelled&kind=order").submit().follow().shows("1 job was left out, because its undos have begun").omits("unique key")
+}
