@@ -24,8 +24,39 @@ WITH requests AS (
 )
 UPDATE fencepost.side_effects e SET held_until = '-infinity' WHERE e.state = 'calling' AND e.held_until IS NOT NULL;
 
--- name: QueuedFrom :many
-SELECT j.id, j.kind FROM fencepost.jobs j WHERE j.state = 'queued' AND j.id >= sqlc.arg(id)::bigint ORDER BY j.id;
+-- name: ReadyFrom :many
+-- The queued jobs from this id on, and older twins that they have as children. It leaves out
+-- a job that only a wait can wake, but not one that is due well before its waits, as after a snooze.
+SELECT j.id, j.kind FROM fencepost.jobs j, LATERAL (
+    SELECT least(min(w.deadline), statement_timestamp() + interval '36000 days') AS deadline
+    FROM fencepost.waits w WHERE w.job_id = j.id AND w.open_token = j.fencing_token AND w.outcome IS NULL) earliest
+WHERE j.state = 'queued'
+    AND (j.id >= sqlc.arg(id)::bigint OR j.id IN (SELECT c.child_id FROM fencepost.children c WHERE c.parent_id >= sqlc.arg(id)::bigint))
+    AND (j.suspended_token IS DISTINCT FROM j.fencing_token OR least(j.run_at, earliest.deadline) <= statement_timestamp()
+        OR j.run_at < earliest.deadline - interval '1 second')
+ORDER BY j.id;
+
+-- name: TimedWaits :many
+-- The open waits of these jobs that have a deadline, and how long each was to last.
+SELECT w.job_id, w.key::text AS key,
+    (extract(epoch FROM least(w.deadline, w.created_at + interval '36500 days') - w.created_at) * 1000000)::bigint AS length_us
+FROM fencepost.waits w JOIN fencepost.jobs j ON j.id = w.job_id
+WHERE w.job_id = ANY (sqlc.arg(ids)::bigint[]) AND w.outcome IS NULL AND w.deadline IS NOT NULL AND j.state <> 'completed';
+
+-- name: SkipTime :exec
+-- Ages the signals that have been sent, and brings the deadlines of these waits forward to now.
+WITH aged AS (
+    UPDATE fencepost.signals s SET kept_until = s.kept_until - sqlc.arg(skipped_us)::bigint * interval '1 microsecond' WHERE s.sent_at IS NOT NULL
+)
+UPDATE fencepost.waits w SET deadline = least(w.deadline, statement_timestamp())
+FROM (SELECT unnest(sqlc.arg(ids)::bigint[]) AS job_id, unnest(sqlc.arg(keys)::text[]) AS key) ended
+WHERE w.job_id = ended.job_id AND w.key = ended.key;
+
+-- name: MakeChecksDue :execrows
+UPDATE fencepost.job_checks c SET due_at = least(c.due_at, statement_timestamp());
+
+-- name: CancelledInWorkflow :many
+SELECT j.id FROM fencepost.jobs j WHERE j.id = ANY (sqlc.arg(ids)::bigint[]) AND j.in_workflow AND j.state = 'cancelled';
 
 -- name: QueuedOfKind :one
 -- One row of text, which any driver can read. The keys are the fields of worker.Job.
@@ -36,7 +67,17 @@ SELECT coalesce(json_agg(json_build_object(
 FROM fencepost.jobs j WHERE j.state = 'queued' AND j.kind = sqlc.arg(kind)::text;
 
 -- name: MakeDue :exec
-WITH due AS (
+-- All the deadlines of a waiting job move together, so that only the earliest is reached.
+WITH skipped AS (
+    UPDATE fencepost.waits w SET deadline = w.deadline - (earliest.deadline - statement_timestamp())
+    FROM (
+        SELECT o.job_id, min(o.deadline) AS deadline FROM fencepost.waits o JOIN fencepost.jobs s ON s.id = o.job_id
+        WHERE s.state = 'queued' AND s.run_at > statement_timestamp() AND s.suspended_token = s.fencing_token
+            AND o.open_token = s.fencing_token AND o.outcome IS NULL
+        GROUP BY o.job_id
+    ) earliest
+    WHERE w.job_id = earliest.job_id AND w.outcome IS NULL AND earliest.deadline > statement_timestamp()
+), due AS (
     UPDATE fencepost.jobs j SET run_at = statement_timestamp() WHERE j.state = 'queued' AND j.run_at > statement_timestamp()
 )
 SELECT fencepost.wake('work');

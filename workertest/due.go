@@ -16,7 +16,8 @@ import (
 // MakeDue skips the wait for later work, so that the next Drain runs it. Every
 // queued job becomes due now. Every schedule enqueues the job of its next tick,
 // with that time as its Job.TickAt, and moves on to the tick after. A schedule
-// exists once a Drain or Run of its worker has stored it.
+// exists once a Drain or Run of its worker has stored it. A waiting workflow
+// reaches its earliest deadline, which ends that sleep or times out that wait.
 func MakeDue(ctx context.Context, pool *pgxpool.Pool) error {
 	if pool == nil {
 		return errors.New("workertest: the pool is nil")

@@ -5,15 +5,19 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/internal/dispatch"
 	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/engine"
+	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/store"
+	"github.com/fencepost-go/fencepost/internal/wait"
 	"github.com/fencepost-go/fencepost/worker"
 )
 
@@ -27,8 +31,8 @@ type Outcome struct {
 	// "cancelled". It is empty if the attempt had lost the job.
 	State string
 	// Reason is that of the worker_exit event: "success", "error", "panic",
-	// "timeout", "snoozed", "cancelled", "in_doubt", "shutdown" or "stale". It is
-	// "lease_expired" if a sweep's fault struck the job's last attempt.
+	// "timeout", "snoozed", "cancelled", "in_doubt", "shutdown", "waiting" or "stale".
+	// It is "lease_expired" if a sweep's fault struck the job's last attempt.
 	Reason string
 	// Err is the handler's error.
 	Err error
@@ -36,6 +40,8 @@ type Outcome struct {
 	// it used one ledger key twice, or enqueued a job under its own unique key.
 	// RunToEnd and Sweep keep those of the job's earlier attempts too.
 	Warnings string
+	// At is how much time had been skipped for the waits of workflows when the attempt began.
+	At time.Duration
 }
 
 // Run makes one attempt at a queued job with w's handler, and returns once the
@@ -60,8 +66,19 @@ func attempt(ctx context.Context, w *worker.Worker, jobID int64, hooks engine.Ho
 // until none is queued. It waits for no retry, snooze or delay: each round makes
 // one attempt at every such job, and more than 100 rounds are an error. It returns
 // the last outcome of each job, oldest job first.
+//
+// That includes a workflow's children, undos and follow-ups. When every job is
+// waiting, time skips to the earliest deadline, up to 1,000 times. A job that waits
+// with no deadline is left queued, with the reason "waiting".
 func RunToEnd(ctx context.Context, pool *pgxpool.Pool, w *worker.Worker, jobID int64) ([]Outcome, error) {
-	d, err := newDriver(pool, w, jobID)
+	return RunWithEvents(ctx, pool, w, jobID)
+}
+
+// RunWithEvents is [RunToEnd] with events, which happen as the skipped time reaches
+// them, even after the jobs have ended. Only the waits of workflows take time:
+// retries, snoozes and delays take none.
+func RunWithEvents(ctx context.Context, pool *pgxpool.Pool, w *worker.Worker, jobID int64, events ...Event) ([]Outcome, error) {
+	d, err := newDriver(pool, w, jobID, events)
 	if err != nil {
 		return nil, err
 	}
@@ -74,6 +91,7 @@ type driver struct {
 	q      *store.Queries
 	worker *worker.Worker
 	first  int64
+	clock  *timeline
 	// attempt is how each attempt is made.
 	attempt func(ctx context.Context, jobID int64) (Outcome, error)
 	last    map[int64]Outcome
@@ -83,12 +101,16 @@ type driver struct {
 	foreign map[string]bool
 }
 
-func newDriver(pool *pgxpool.Pool, w *worker.Worker, jobID int64) (*driver, error) {
+func newDriver(pool *pgxpool.Pool, w *worker.Worker, jobID int64, events []Event) (*driver, error) {
 	if pool == nil || w == nil {
 		return nil, errors.New("workertest: the pool or the worker is nil")
 	}
+	clock, err := newTimeline(events)
+	if err != nil {
+		return nil, err
+	}
 	return &driver{
-		pool: pool, q: store.New(pool), worker: w, first: jobID, last: map[int64]Outcome{}, foreign: map[string]bool{},
+		pool: pool, q: store.New(pool), worker: w, first: jobID, clock: clock, last: map[int64]Outcome{}, foreign: map[string]bool{},
 		warnings: map[int64][]string{},
 		attempt:  func(ctx context.Context, jobID int64) (Outcome, error) { return Run(ctx, w, jobID) },
 	}, nil
@@ -113,7 +135,9 @@ func (d *driver) outcomes() (outcomes []Outcome) {
 }
 
 func (d *driver) step(ctx context.Context, jobID int64) error {
-	out, err := d.attempt(ctx, jobID)
+	at := d.clock.now
+	out, err := d.attempt(wait.WithSkipped(ctx, at), jobID)
+	out.At = at
 	for line := range strings.SplitSeq(out.Warnings, "\n") {
 		if line != "" && !slices.Contains(d.warnings[jobID], line) {
 			d.warnings[jobID] = append(d.warnings[jobID], line)
@@ -126,9 +150,53 @@ func (d *driver) step(ctx context.Context, jobID int64) error {
 	return err
 }
 
+// settle runs jobs and skips time in turn, until neither is left to do.
 func (d *driver) settle(ctx context.Context) error {
+	for {
+		if err := d.runReady(ctx); err != nil {
+			return err
+		}
+		if moved, err := d.clock.advance(ctx, d.q, slices.Collect(maps.Keys(d.last))); err != nil {
+			return err
+		} else if !moved {
+			return d.noteCancelled(ctx)
+		}
+	}
+}
+
+// noteCancelled corrects the outcomes of workflows that were cancelled between two attempts.
+func (d *driver) noteCancelled(ctx context.Context) error {
+	ids, err := d.q.CancelledInWorkflow(ctx, slices.Collect(maps.Keys(d.last)))
+	if err != nil {
+		return fmt.Errorf("workertest: list the cancelled jobs: %w", err)
+	}
+	for _, id := range ids {
+		if out := d.last[id]; out.State != job.Cancelled {
+			d.last[id] = Outcome{JobID: id, State: job.Cancelled, Reason: job.ReasonCancelled, At: out.At}
+		}
+	}
+	return nil
+}
+
+// runChecks does the part of the workers' maintenance that wakes jobs and releases undos.
+func (d *driver) runChecks(ctx context.Context) error {
+	n, err := d.q.MakeChecksDue(ctx)
+	for more := n > 0; more && err == nil; {
+		// A batch that is never full, since a check that is put off is soon due again.
+		more, err = d.q.RunJobChecks(ctx, math.MaxInt32)
+	}
+	if err != nil {
+		return fmt.Errorf("workertest: wake the waiting jobs: %w", err)
+	}
+	return nil
+}
+
+func (d *driver) runReady(ctx context.Context) error {
 	for round := 1; ; round++ {
-		jobs, err := d.waiting(ctx, d.first)
+		if err := d.runChecks(ctx); err != nil {
+			return err
+		}
+		jobs, err := d.ready(ctx)
 		if err != nil || len(jobs) == 0 {
 			return err
 		}
@@ -145,22 +213,22 @@ func (d *driver) settle(ctx context.Context) error {
 }
 
 // visit runs a job, unless its kind is foreign or it has ended since the round began.
-func (d *driver) visit(ctx context.Context, job store.QueuedFromRow) error {
+func (d *driver) visit(ctx context.Context, job store.ReadyFromRow) error {
 	if d.foreign[job.Kind] {
 		return nil
 	}
 	if err := d.step(ctx, job.ID); !errors.Is(err, dispatch.ErrNotClaimed) {
 		return err
 	}
-	still, err := d.waiting(ctx, job.ID)
+	still, err := d.ready(ctx)
 	d.foreign[job.Kind] = slices.Contains(still, job)
 	return err
 }
 
-func (d *driver) waiting(ctx context.Context, from int64) ([]store.QueuedFromRow, error) {
-	jobs, err := d.q.QueuedFrom(ctx, from)
+func (d *driver) ready(ctx context.Context) ([]store.ReadyFromRow, error) {
+	jobs, err := d.q.ReadyFrom(ctx, d.first)
 	if err != nil {
 		return nil, fmt.Errorf("workertest: list the queued jobs: %w", err)
 	}
-	return slices.DeleteFunc(jobs, func(job store.QueuedFromRow) bool { return d.foreign[job.Kind] }), nil
+	return slices.DeleteFunc(jobs, func(job store.ReadyFromRow) bool { return d.foreign[job.Kind] }), nil
 }

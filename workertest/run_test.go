@@ -94,7 +94,7 @@ func TestRunToEndDrivesRetriesSnoozesAndFollowers(t *testing.T) {
 	must(parent.Enqueue(ctx, pool, 7))
 
 	got := must(workertest.RunToEnd(ctx, pool, w, must(parent.Enqueue(ctx, pool, 0)).ID))
-	if want := "[{2 completed success <nil> } {4 dead error boom }] [parent parent child parent child parent]"; fmt.Sprint(got, ran) != want {
+	if want := "[{2 completed success <nil>  0s} {4 dead error boom  0s}] [parent parent child parent child parent]"; fmt.Sprint(got, ran) != want {
 		t.Errorf("got %v %v, want %s", got, ran, want)
 	}
 	workertest.AssertEnqueued(t, pool, parent, 7)

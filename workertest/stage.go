@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/engine"
@@ -41,7 +42,7 @@ func (s *stage) play(ctx context.Context, setup func(context.Context) (Scenario,
 	if scenario.Check == nil {
 		return nil, errNoCheck
 	}
-	if s.driver, err = newDriver(scenario.Pool, scenario.Worker, scenario.JobID); err != nil {
+	if s.driver, err = newDriver(scenario.Pool, scenario.Worker, scenario.JobID, scenario.Events); err != nil {
 		return nil, err
 	}
 	s.attempt = s.watch
@@ -80,10 +81,10 @@ func (s *stage) boundaries() []Boundary {
 
 // pass notes a boundary, and reports whether the fault strikes at this one, and
 // whether it has struck this claim, here or before.
-func (s *stage) pass(c *effect.JobOwner, b effect.Boundary) (here, struck bool) {
+func (s *stage) pass(c *effect.JobOwner, b effect.Boundary, at time.Duration) (here, struck bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.passed = append(s.passed, Boundary{Kind: c.Kind, Attempt: int(c.Attempt), Point: string(b.Point), Key: b.Key, Scope: b.Scope})
+	s.passed = append(s.passed, Boundary{Kind: c.Kind, Attempt: int(c.Attempt), Point: string(b.Point), Key: b.Key, Scope: b.Scope, At: at})
 	if here = len(s.passed) == s.at; here {
 		s.victim = c
 	}
@@ -94,8 +95,9 @@ func (s *stage) pass(c *effect.JobOwner, b effect.Boundary) (here, struck bool) 
 func (s *stage) watch(ctx context.Context, jobID int64) (out Outcome, err error) {
 	halted, resume, done := make(chan *effect.JobOwner, 1), make(chan struct{}), make(chan struct{})
 	var frozen atomic.Bool
+	at := s.clock.now
 	hooks := engine.Hooks{Frozen: frozen.Load, AtBoundary: func(_ context.Context, c *effect.JobOwner, b effect.Boundary) {
-		here, struck := s.pass(c, b)
+		here, struck := s.pass(c, b, at)
 		if here {
 			halted <- c
 		}
@@ -151,6 +153,6 @@ func (s *stage) takeOver(ctx context.Context, c *effect.JobOwner) error {
 	if err != nil {
 		return err
 	}
-	s.last[c.JobID] = Outcome{JobID: c.JobID, State: state, Reason: lease.Expired, Err: job.ErrLeaseLost}
+	s.last[c.JobID] = Outcome{JobID: c.JobID, State: state, Reason: lease.Expired, Err: job.ErrLeaseLost, At: s.clock.now}
 	return s.q.EvictClaim(ctx, held)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -18,6 +19,8 @@ type Scenario struct {
 	Worker *worker.Worker
 	// JobID is the job to start from; see [RunToEnd].
 	JobID int64
+	// Events happen in each run; see [RunWithEvents].
+	Events []Event
 	// Check returns an error if the invariant is broken. It is called when all
 	// the work has ended, with the last outcome of each job, oldest job first.
 	Check func(ctx context.Context, jobs []Outcome) error
@@ -50,9 +53,11 @@ type Boundary struct {
 	Attempt int
 	// Point is where it lies, such as "inside Once, before its commit".
 	Point string
-	// Key and Scope are the ledger call's. Scope is empty for the job's or request's
+	// Key and Scope are the ledger call's or the wait's. Scope is empty for the job's or request's
 	// own, and both are empty after the handler has returned.
 	Key, Scope string
+	// At is how much time had been skipped for the waits of workflows.
+	At time.Duration
 }
 
 func (b Boundary) String() string {
@@ -66,6 +71,9 @@ func (b Boundary) String() string {
 	}
 	if b.Scope != "" {
 		s += fmt.Sprintf(", scope %q", b.Scope)
+	}
+	if b.At > 0 {
+		s += fmt.Sprintf(", at %s", b.At)
 	}
 	return s + ")"
 }
@@ -88,7 +96,8 @@ func (t Trial) String() string {
 // Sweep tests that handlers keep an invariant whenever their worker fails.
 //
 // It runs a scenario once without faults, as [RunToEnd] does, to discover the
-// boundaries: before, inside and after each ledger call, and after each handler.
+// boundaries: before, inside and after each ledger call, before and after each look
+// at a wait, and after each handler, in every attempt at every job.
 // Then it runs it with a [Crash] and with a [Takeover] at each of them, and last
 // with a [Duplicate] if the scenario has EnqueueAgain. It returns
 // those trials, and an error that names every one whose Check failed, or else

@@ -9,6 +9,30 @@ import (
 	"context"
 )
 
+const cancelledInWorkflow = `-- name: CancelledInWorkflow :many
+SELECT j.id FROM fencepost.jobs j WHERE j.id = ANY ($1::bigint[]) AND j.in_workflow AND j.state = 'cancelled'
+`
+
+func (q *Queries) CancelledInWorkflow(ctx context.Context, ids []int64) ([]int64, error) {
+	rows, err := q.db.Query(ctx, cancelledInWorkflow, ids)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []int64
+	for rows.Next() {
+		var id int64
+		if err := rows.Scan(&id); err != nil {
+			return nil, err
+		}
+		items = append(items, id)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const evictCallers = `-- name: EvictCallers :exec
 SELECT pg_terminate_backend(a.pid) FROM pg_catalog.pg_stat_get_activity(NULL) AS a
 WHERE a.application_name ~ '^fencepost:(caller$|until:|request:)'
@@ -69,45 +93,38 @@ func (q *Queries) ExpireLease(ctx context.Context, arg ExpireLeaseParams) error 
 	return err
 }
 
+const makeChecksDue = `-- name: MakeChecksDue :execrows
+UPDATE fencepost.job_checks c SET due_at = least(c.due_at, statement_timestamp())
+`
+
+func (q *Queries) MakeChecksDue(ctx context.Context) (int64, error) {
+	result, err := q.db.Exec(ctx, makeChecksDue)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected(), nil
+}
+
 const makeDue = `-- name: MakeDue :exec
-WITH due AS (
+WITH skipped AS (
+    UPDATE fencepost.waits w SET deadline = w.deadline - (earliest.deadline - statement_timestamp())
+    FROM (
+        SELECT o.job_id, min(o.deadline) AS deadline FROM fencepost.waits o JOIN fencepost.jobs s ON s.id = o.job_id
+        WHERE s.state = 'queued' AND s.run_at > statement_timestamp() AND s.suspended_token = s.fencing_token
+            AND o.open_token = s.fencing_token AND o.outcome IS NULL
+        GROUP BY o.job_id
+    ) earliest
+    WHERE w.job_id = earliest.job_id AND w.outcome IS NULL AND earliest.deadline > statement_timestamp()
+), due AS (
     UPDATE fencepost.jobs j SET run_at = statement_timestamp() WHERE j.state = 'queued' AND j.run_at > statement_timestamp()
 )
 SELECT fencepost.wake('work')
 `
 
+// All the deadlines of a waiting job move together, so that only the earliest is reached.
 func (q *Queries) MakeDue(ctx context.Context) error {
 	_, err := q.db.Exec(ctx, makeDue)
 	return err
-}
-
-const queuedFrom = `-- name: QueuedFrom :many
-SELECT j.id, j.kind FROM fencepost.jobs j WHERE j.state = 'queued' AND j.id >= $1::bigint ORDER BY j.id
-`
-
-type QueuedFromRow struct {
-	ID   int64
-	Kind string
-}
-
-func (q *Queries) QueuedFrom(ctx context.Context, id int64) ([]QueuedFromRow, error) {
-	rows, err := q.db.Query(ctx, queuedFrom, id)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var items []QueuedFromRow
-	for rows.Next() {
-		var i QueuedFromRow
-		if err := rows.Scan(&i.ID, &i.Kind); err != nil {
-			return nil, err
-		}
-		items = append(items, i)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return items, nil
 }
 
 const queuedOfKind = `-- name: QueuedOfKind :one
@@ -124,4 +141,97 @@ func (q *Queries) QueuedOfKind(ctx context.Context, kind string) (string, error)
 	var column_1 string
 	err := row.Scan(&column_1)
 	return column_1, err
+}
+
+const readyFrom = `-- name: ReadyFrom :many
+SELECT j.id, j.kind FROM fencepost.jobs j, LATERAL (
+    SELECT least(min(w.deadline), statement_timestamp() + interval '36000 days') AS deadline
+    FROM fencepost.waits w WHERE w.job_id = j.id AND w.open_token = j.fencing_token AND w.outcome IS NULL) earliest
+WHERE j.state = 'queued'
+    AND (j.id >= $1::bigint OR j.id IN (SELECT c.child_id FROM fencepost.children c WHERE c.parent_id >= $1::bigint))
+    AND (j.suspended_token IS DISTINCT FROM j.fencing_token OR least(j.run_at, earliest.deadline) <= statement_timestamp()
+        OR j.run_at < earliest.deadline - interval '1 second')
+ORDER BY j.id
+`
+
+type ReadyFromRow struct {
+	ID   int64
+	Kind string
+}
+
+// The queued jobs from this id on, and older twins that they have as children. It leaves out
+// a job that only a wait can wake, but not one that is due well before its waits, as after a snooze.
+func (q *Queries) ReadyFrom(ctx context.Context, id int64) ([]ReadyFromRow, error) {
+	rows, err := q.db.Query(ctx, readyFrom, id)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []ReadyFromRow
+	for rows.Next() {
+		var i ReadyFromRow
+		if err := rows.Scan(&i.ID, &i.Kind); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
+const skipTime = `-- name: SkipTime :exec
+WITH aged AS (
+    UPDATE fencepost.signals s SET kept_until = s.kept_until - $3::bigint * interval '1 microsecond' WHERE s.sent_at IS NOT NULL
+)
+UPDATE fencepost.waits w SET deadline = least(w.deadline, statement_timestamp())
+FROM (SELECT unnest($1::bigint[]) AS job_id, unnest($2::text[]) AS key) ended
+WHERE w.job_id = ended.job_id AND w.key = ended.key
+`
+
+type SkipTimeParams struct {
+	Ids       []int64
+	Keys      []string
+	SkippedUs int64
+}
+
+// Ages the signals that have been sent, and brings the deadlines of these waits forward to now.
+func (q *Queries) SkipTime(ctx context.Context, arg SkipTimeParams) error {
+	_, err := q.db.Exec(ctx, skipTime, arg.Ids, arg.Keys, arg.SkippedUs)
+	return err
+}
+
+const timedWaits = `-- name: TimedWaits :many
+SELECT w.job_id, w.key::text AS key,
+    (extract(epoch FROM least(w.deadline, w.created_at + interval '36500 days') - w.created_at) * 1000000)::bigint AS length_us
+FROM fencepost.waits w JOIN fencepost.jobs j ON j.id = w.job_id
+WHERE w.job_id = ANY ($1::bigint[]) AND w.outcome IS NULL AND w.deadline IS NOT NULL AND j.state <> 'completed'
+`
+
+type TimedWaitsRow struct {
+	JobID    int64
+	Key      string
+	LengthUs int64
+}
+
+// The open waits of these jobs that have a deadline, and how long each was to last.
+func (q *Queries) TimedWaits(ctx context.Context, ids []int64) ([]TimedWaitsRow, error) {
+	rows, err := q.db.Query(ctx, timedWaits, ids)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []TimedWaitsRow
+	for rows.Next() {
+		var i TimedWaitsRow
+		if err := rows.Scan(&i.JobID, &i.Key, &i.LengthUs); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
 }

@@ -39,6 +39,13 @@ type Spec struct {
 	Names, Topics []string
 }
 
+type skippedKey struct{}
+
+// WithSkipped is for test kits that have skipped d. A wait until a given time is then shorter by d.
+func WithSkipped(ctx context.Context, d time.Duration) context.Context {
+	return context.WithValue(ctx, skippedKey{}, d)
+}
+
 // Finished is how a wait ended.
 type Finished = store.FinishedWaitsRow
 
@@ -104,6 +111,9 @@ func (s *Set) look(ctx context.Context, owner effect.Owner, spec Spec) (Finished
 	params := store.WaitParams{
 		JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken,
 		Key: spec.Key, Type: spec.Type, Until: spec.Until, Names: spec.Names, Topics: spec.Topics,
+	}
+	if skipped, ok := ctx.Value(skippedKey{}).(time.Duration); ok && spec.Until != nil {
+		params.Until = new(spec.Until.Add(-skipped))
 	}
 	if spec.Timeout != nil {
 		params.TimeoutUs = new(spec.Timeout.Microseconds())
