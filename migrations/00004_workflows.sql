@@ -120,6 +120,8 @@ CREATE TABLE fencepost.job_checks (
     id     bigint GENERATED ALWAYS AS IDENTITY,
     job_id bigint NOT NULL,
     due_at timestamptz NOT NULL DEFAULT statement_timestamp(),
+    -- Without a key, the job's fencing token when it ended.
+    token  bigint,
     key    fencepost.key,
     PRIMARY KEY (job_id, id)
 ) WITH (
@@ -466,7 +468,7 @@ $$;
 
 -- Does what follows from a job's death or cancellation. Returns false if some of it has to wait.
 -- +goose StatementBegin
-CREATE FUNCTION fencepost.check_ending(job bigint) RETURNS boolean
+CREATE FUNCTION fencepost.check_ending(job bigint, ended_token bigint) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     j fencepost.jobs;
@@ -476,6 +478,9 @@ BEGIN
     IF NOT FOUND THEN
         RETURN NOT EXISTS (SELECT FROM fencepost.jobs o WHERE o.id = job);
     ELSIF j.state NOT IN ('dead', 'cancelled') THEN
+        RETURN true;
+    -- The job has run and ended again, and that ending has a check of its own.
+    ELSIF j.fencing_token > ended_token THEN
         RETURN true;
     ELSIF fencepost.is_parked(job, j.state) THEN
         RETURN false;
@@ -501,7 +506,7 @@ $$;
 CREATE FUNCTION fencepost.run_check(c fencepost.job_checks, committed boolean) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
-    settled boolean := CASE WHEN c.key IS NULL THEN fencepost.check_ending(c.job_id) ELSE fencepost.check_wait(c.job_id, c.key, committed) END;
+    settled boolean := CASE WHEN c.key IS NULL THEN fencepost.check_ending(c.job_id, c.token) ELSE fencepost.check_wait(c.job_id, c.key, committed) END;
 BEGIN
     IF settled THEN
         DELETE FROM fencepost.job_checks o WHERE o.job_id = c.job_id AND o.id = c.id;
@@ -567,7 +572,7 @@ BEGIN
         -- One left from an earlier ending would enqueue a second follow-up.
         DELETE FROM fencepost.job_checks c WHERE c.job_id = NEW.id AND c.key IS NULL AND c.ctid = ANY (ARRAY(
             SELECT o.ctid FROM fencepost.job_checks o WHERE o.job_id = NEW.id AND o.key IS NULL FOR UPDATE SKIP LOCKED));
-        INSERT INTO fencepost.job_checks (job_id) VALUES (NEW.id);
+        INSERT INTO fencepost.job_checks (job_id, token) VALUES (NEW.id, NEW.fencing_token);
     END IF;
     RETURN NULL;
 END
@@ -604,12 +609,13 @@ CREATE TRIGGER job_retried AFTER UPDATE OF state ON fencepost.jobs FOR EACH ROW
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_retried;
 
 -- A job's waits, groups and undos go with it, whoever prunes it. It stays, with
--- its ledger rows, until its undos have ended, since they may ask about its steps.
+-- its ledger rows, while one of its undos could still run or be retried, since that may ask about its steps.
 -- +goose StatementBegin
 CREATE FUNCTION fencepost.job_deleted() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
-    IF EXISTS (SELECT FROM fencepost.undos u WHERE u.job_id = OLD.id AND u.undo_job_id IS NOT NULL AND NOT u.ended)
+    IF EXISTS (SELECT FROM fencepost.undos u WHERE u.job_id = OLD.id AND u.undo_job_id IS NOT NULL
+            AND (SELECT j.state <> 'completed' FROM fencepost.jobs j WHERE j.id = u.undo_job_id))
         OR EXISTS (SELECT FROM fencepost.job_checks c WHERE c.job_id = OLD.id AND c.key IS NULL)
     THEN
         RETURN NULL;

@@ -3,6 +3,7 @@ package workflow_test
 import (
 	"context"
 	"errors"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -19,7 +20,12 @@ import (
 	"github.com/fencepost-go/fencepost/workflow"
 )
 
-func TestMain(m *testing.M) { testdb.Main(m) }
+func TestMain(m *testing.M) {
+	if url := os.Getenv(doomedEnv); url != "" {
+		panic(workUntilKilled(url))
+	}
+	testdb.Main(m)
+}
 
 var (
 	paid    = workflow.Signal[int]{Name: "paid"}

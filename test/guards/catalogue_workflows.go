@@ -33,11 +33,15 @@ func workflowGuards() []guard {
 			function("check_ending").replace("fencepost.is_parked(job, j.state)", "false")},
 		{"workflow: no retry once undoing has begun", everyEnding,
 			function("job_retried").replace("u.undo_job_id IS NOT NULL", "false")},
-		{"workflow: an undo releases the next only once", inWorkflow("TestAnUndoThatDiesDoesNotStopTheNextAndRetryingItRepeatsNoOther"),
+		{"workflow: an undo releases the next only once", inWorkflow("TestAnUndoThatEndsTwiceReleasesOnlyTheNext"),
 			function("pass_on_ending").ignore("NOT u.ended")},
 		{"workflow: undone steps are not replayed", undone, goFunc("internal/effect", "effect.matches").replace("row.Undone", "false")},
 		{"workflow: an undone job is not pruned", inWorkflow("TestAnUndoneJobAndItsStepsOutlastPruningUntilTheUndosHaveEnded"),
-			function("job_deleted").replace("NOT u.ended", "false")},
+			function("job_deleted").replace("j.state <> 'completed'", "false")},
+		{"workflow: a dead undo keeps the steps that it asks about", inWorkflow("TestARetriedUndoStillFindsItsStepAfterPruning"),
+			function("job_deleted").replace("j.state <> 'completed'", "j.finished_at IS NULL")},
+		{"workflow: one follow-up for each death", inWorkflow("TestACheckLeftFromAnEarlierDeathAddsNoFollowUp"),
+			function("check_ending").replace("j.fencing_token > ended_token", "false")},
 	}
 }
 
