@@ -84,7 +84,7 @@ func transact[T any](ctx context.Context, db DB, settings store.AdminSwapSetting
 		defer cancel()
 		_ = tx.Rollback(ctx) // does nothing after a commit
 	}()
-	q := store.New(tx)
+	q := store.On(tx)
 	before, err := q.AdminSwapSettings(ctx, settings)
 	if err != nil {
 		return zero, explain(err)

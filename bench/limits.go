@@ -139,7 +139,7 @@ func (b *bed) claimBuffers(ctx context.Context, kind worker.Kind[string]) (float
 	for range sampleClaims {
 		if err := pgx.BeginFunc(ctx, b.side, func(tx pgx.Tx) error {
 			var before, after int
-			q := store.New(tx)
+			q := store.On(tx)
 			if err := errors.Join(q.BeginControl(ctx, patience.Milliseconds()), tx.QueryRow(ctx, read).Scan(&before)); err != nil {
 				return err
 			}

@@ -191,7 +191,7 @@ func (h *handler) read(r *http.Request, show pageFunc) (view, error) {
 	}
 	p := v.frame()
 	p.InDoubt = inDoubt
-	p.Now, err = store.New(h.pool).AdminNow(ctx)
+	p.Now, err = store.On(h.pool).AdminNow(ctx)
 	return v, err
 }
 

@@ -59,7 +59,7 @@ func (h *handler) pause(ctx context.Context, r *http.Request) (string, error) {
 		if length == 0 || length > longestPause {
 			return "", refuse(http.StatusBadRequest, rule, text)
 		}
-		now, err := store.New(h.pool).AdminNow(ctx)
+		now, err := store.On(h.pool).AdminNow(ctx)
 		if err != nil {
 			return "", err
 		}

@@ -37,7 +37,7 @@ func holdRate(ctx context.Context, field string, d time.Duration) error {
 	var got store.HoldRateRow
 	// At a stricter default level, any claim that touched the bucket meanwhile would fail the hold.
 	err := pgx.BeginTxFunc(ctx, owner.Env().Pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) (err error) {
-		got, err = store.New(tx).HoldRate(ctx, store.HoldRateParams{
+		got, err = store.On(tx).HoldRate(ctx, store.HoldRateParams{
 			JobID: c.JobID, FencingToken: c.FencingToken, LeaseToken: c.LeaseToken,
 			PerKey: field == "KeyRate", HoldUs: min(max(d, 0), retry.MaxDelay).Microseconds(),
 		})

@@ -83,7 +83,7 @@ func (c *client[R]) retry(ctx context.Context, afterFault bool) (t *try[R], err 
 	for range mostTries {
 		// Each time, since a renewal may have been on its way when the fault struck.
 		if afterFault {
-			if err := store.New(c.pool).ExpireCallers(ctx); err != nil {
+			if err := store.On(c.pool).ExpireCallers(ctx); err != nil {
 				return nil, fmt.Errorf("end the attempt's time: %w", err)
 			}
 		}
@@ -160,7 +160,7 @@ func (c *client[R]) strike(ctx context.Context, victim *try[R]) (*try[R], error)
 	// It may also be waiting for a lock that only an eviction frees.
 	for until := time.Now().Add(haltPatience); ; {
 		still := victim.moving.Load() == 0 || time.Now().After(until)
-		if err := store.New(c.pool).EvictCallers(ctx); err != nil {
+		if err := store.On(c.pool).EvictCallers(ctx); err != nil {
 			return nil, fmt.Errorf("end the attempt's transactions: %w", err)
 		}
 		if still || !clock.Sleep(ctx, 20*time.Millisecond) {

@@ -22,7 +22,7 @@ func MakeDue(ctx context.Context, pool *pgxpool.Pool) error {
 	if pool == nil {
 		return errors.New("workertest: the pool is nil")
 	}
-	q := store.New(pool)
+	q := store.On(pool)
 	schedules, err := q.NextSchedules(ctx, store.NextSchedulesParams{Skipped: []string{}, Batch: math.MaxInt32})
 	if err != nil {
 		return fmt.Errorf("workertest: read the schedules: %w", err)

@@ -110,7 +110,7 @@ func newDriver(pool *pgxpool.Pool, w *worker.Worker, jobID int64, events []Event
 		return nil, err
 	}
 	return &driver{
-		pool: pool, q: store.New(pool), worker: w, first: jobID, clock: clock, last: map[int64]Outcome{}, foreign: map[string]bool{},
+		pool: pool, q: store.On(pool), worker: w, first: jobID, clock: clock, last: map[int64]Outcome{}, foreign: map[string]bool{},
 		warnings: map[int64][]string{},
 		attempt:  func(ctx context.Context, jobID int64) (Outcome, error) { return Run(ctx, w, jobID) },
 	}, nil

@@ -85,7 +85,7 @@ func add[T any](ctx context.Context, g *Group, key, ledgerKey string, kind worke
 				params.Ids = append(params.Ids, j.ID)
 			}
 		}
-		refusal, err := store.New(tx).AddChildren(ctx, params)
+		refusal, err := store.On(tx).AddChildren(ctx, params)
 		if refusal != "" {
 			return invalid(key, errors.New(refusal))
 		}
@@ -104,6 +104,6 @@ func step(ctx context.Context, key, ledgerKey string, fn func(context.Context, *
 			return err
 		}
 		// Last, since it locks the job's row until the commit.
-		return store.New(tx).EnterWorkflow(ctx, store.EnterWorkflowParams{JobID: a.JobID, FencingToken: a.FencingToken, LeaseToken: a.LeaseToken})
+		return store.On(tx).EnterWorkflow(ctx, store.EnterWorkflowParams{JobID: a.JobID, FencingToken: a.FencingToken, LeaseToken: a.LeaseToken})
 	})
 }

@@ -29,7 +29,7 @@ func Undo[T any](ctx context.Context, key string, kind worker.Kind[T], args T) e
 		if err != nil {
 			return err
 		}
-		return store.New(tx).HoldAsUndo(ctx, store.HoldAsUndoParams{JobID: a.JobID, Key: key, EnqueuedID: enqueued.ID})
+		return store.On(tx).HoldAsUndo(ctx, store.HoldAsUndoParams{JobID: a.JobID, Key: key, EnqueuedID: enqueued.ID})
 	})
 }
 

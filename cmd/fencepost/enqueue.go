@@ -117,7 +117,7 @@ func (a *app) enqueue(ctx context.Context, f *enqueueFlags) error {
 	if err != nil {
 		return err
 	}
-	declared, err := store.New(pool).DeclaredKinds(ctx)
+	declared, err := store.On(pool).DeclaredKinds(ctx)
 	if err != nil {
 		return err
 	}

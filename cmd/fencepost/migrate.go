@@ -47,7 +47,7 @@ func (a *app) migrateCommand() *cobra.Command {
 // schemaVersion is 0 for a database without the schema. Unlike goose's status,
 // it creates nothing and needs no rights outside the schema.
 func schemaVersion(ctx context.Context, pool *pgxpool.Pool) (int64, error) {
-	version, err := store.New(pool).SchemaVersion(ctx)
+	version, err := store.On(pool).SchemaVersion(ctx)
 	if store.SchemaMissing(err) {
 		return 0, nil
 	}

@@ -130,7 +130,7 @@ func (p *poller) poll(ctx context.Context, pool *pgxpool.Pool) {
 
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	endings, err := store.New(pool).JobEndings(ctx, slices.Collect(maps.Keys(asking)))
+	endings, err := store.On(pool).JobEndings(ctx, slices.Collect(maps.Keys(asking)))
 	pollers.Lock()
 	p.failure = err
 	pollers.Unlock()

@@ -119,7 +119,7 @@ func (c *Dedicated) finishDial(ctx context.Context) error {
 	// Not part of the dial, because notified must run on the goroutine that uses c.
 	ctx, cancel := context.WithTimeout(ctx, c.patience)
 	defer cancel()
-	err := store.New(c.conn).Listen(ctx)
+	err := store.On(c.conn).Listen(ctx)
 	if c.notified(Notification{}); err != nil {
 		c.drop()
 	}
@@ -155,8 +155,9 @@ func (c *Dedicated) adjust(cfg *pgx.ConnConfig, patience time.Duration) {
 	cfg.BuildContextWatcherHandler = func(pg *pgconn.PgConn) ctxwatch.Handler {
 		return &pgconn.DeadlineContextWatcherHandler{Conn: pg.Conn()}
 	}
+	channel := store.SchemaIn(&c.pool.ConnConfig.Config).Channel()
 	cfg.OnNotification = func(_ *pgconn.PgConn, n *pgconn.Notification) {
-		if c.notified != nil && n.Channel == "fencepost" {
+		if c.notified != nil && n.Channel == channel {
 			c.notified(parseNotification(n.Payload))
 		}
 	}

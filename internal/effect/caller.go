@@ -55,6 +55,9 @@ func WithCaller(ctx context.Context, c *Caller) context.Context {
 		c.Unscoped = outer.Unscoped
 	}
 	b.caller = c
+	if b.owner == nil && c.Env.Pool != nil {
+		ctx = store.WithSchema(ctx, store.SchemaOf(c.Env.Pool))
+	}
 	return context.WithValue(ctx, bindingKey{}, b)
 }
 
@@ -99,6 +102,10 @@ func (c *Caller) agreesWith(ctx context.Context, owner Owner) error {
 	}
 	if c.Env.Pool == env.Pool || c.sameDatabase.Load() {
 		return nil
+	}
+	if there, here := store.SchemaOf(c.Env.Pool), store.SchemaOf(env.Pool); there != here {
+		return retry.Permanent(fmt.Errorf("fencepost: the pool of ledger.With has the schema %q, but the job or request around it has %q",
+			there.Name(), here.Name()))
 	}
 	// No other database holds the owner's random lease token.
 	there, err := owner.CheckOwnership(ctx, c.Env.Pool)

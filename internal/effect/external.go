@@ -59,7 +59,7 @@ type try struct {
 // e.replayed, or says why no call may be made.
 func (e *effect) recordIntent(ctx context.Context, decodeProblem func([]byte) string) (try, []byte, error) {
 	w, id := e.writer, e.id()
-	t := try{effect: e, number: 1, call: Call{FencingToken: w.FencingToken, IdempotencyKey: ScopedKey(e.env.Namespace, e.Scope, e.Key)}}
+	t := try{effect: e, number: 1, call: Call{FencingToken: w.FencingToken, IdempotencyKey: ScopedKey(e.env.KeyNamespace(), e.Scope, e.Key)}}
 	if e.Scope == "" {
 		t.call.IdempotencyKey = e.owner.OwnIdempotencyKey(e.Key)
 	}

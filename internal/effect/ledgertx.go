@@ -121,7 +121,7 @@ func (e *effect) takeKey(ctx context.Context, lt *ledgerTx, idempotencyKey strin
 	if ownership.Reason != "" {
 		return row, e.reportStale(ctx, ownership)
 	}
-	q := store.New(lt.tx)
+	q := store.On(lt.tx)
 	if e.method == methodExternal {
 		if err := q.LockEffect(ctx, store.LockEffectParams(id)); err != nil {
 			return row, err

@@ -24,6 +24,15 @@ type Env struct {
 	AtBoundary func(ctx context.Context, b Boundary)
 }
 
+// KeyNamespace goes into idempotency keys. Services in different schemas may
+// share a provider's account, and must not get each other's replies from it.
+func (e *Env) KeyNamespace() string {
+	if schema := store.SchemaOf(e.Pool); !schema.IsDefault() {
+		return e.Namespace + "\x00" + schema.Name() // no namespace holds a NUL
+	}
+	return e.Namespace
+}
+
 // Reach tells AtBoundary, if it is set, that the caller is at b.
 func (e *Env) Reach(ctx context.Context, b Boundary) {
 	if e.AtBoundary != nil {
@@ -68,6 +77,9 @@ func bindingFrom(ctx context.Context) binding {
 
 // WithOwner returns a context whose ledger calls act for owner, or for nobody if that is nil.
 func WithOwner(ctx context.Context, owner Owner) context.Context {
+	if owner != nil {
+		ctx = store.WithSchema(ctx, store.SchemaOf(owner.Env().Pool))
+	}
 	return context.WithValue(ctx, bindingKey{}, binding{owner: owner})
 }
 

@@ -78,18 +78,18 @@ func (t *pgxTx) endedByUser(context.Context, error) bool {
 }
 
 func (t *pgxTx) beforeUser(ctx context.Context, later ...store.Step) error {
-	return prepare(ctx, t.conn.Conn(), later)
+	return prepare(ctx, store.SchemaOf(t.conn), t.conn.Conn(), later)
 }
 
 func (t *pgxTx) parsesAhead() bool { return parsesAhead(t.conn.Conn()) }
 
 // prepare parses steps now if conn keeps prepared statements, since a role that
 // the user's function sets may not be allowed to parse them.
-func prepare(ctx context.Context, conn *pgx.Conn, steps []store.Step) error {
+func prepare(ctx context.Context, schema store.Schema, conn *pgx.Conn, steps []store.Step) error {
 	if execMode(conn) != pgx.QueryExecModeCacheStatement {
 		return nil
 	}
-	var p store.Pipeline
+	p := store.Pipeline{Schema: &schema}
 	p.Add(steps...)
 	return p.Prepare(ctx, conn)
 }

@@ -30,7 +30,7 @@ func checkSameDatabase(ctx context.Context, db *sql.DB, env *Env) error {
 	if _, ok := sameDatabase.Load(pair); ok {
 		return nil
 	}
-	got, err := store.New(store.SQL(db)).DatabaseIdentity(ctx)
+	got, err := store.On(store.SQL(db)).DatabaseIdentity(ctx)
 	if err != nil {
 		return fmt.Errorf("ask the *sql.DB which PostgreSQL database it leads to: %w", err)
 	}
@@ -59,5 +59,5 @@ func identityOf(ctx context.Context, env *Env) (store.DatabaseIdentityRow, error
 		return store.DatabaseIdentityRow{}, err
 	}
 	defer conn.Release()
-	return store.New(conn).DatabaseIdentity(ctx)
+	return store.On(conn).DatabaseIdentity(ctx)
 }

@@ -38,7 +38,7 @@ func (p sqlPool) borrow(ctx context.Context) (driverTx, error) {
 	if err != nil {
 		return nil, conn.SnoozeIfRefused(err)
 	}
-	return &sqlTx{conn: c}, nil
+	return &sqlTx{conn: c, schema: store.SchemaOf(p.env.Pool)}, nil
 }
 
 func (p sqlPool) size() int {
@@ -57,10 +57,15 @@ type sqlTx struct {
 	store.DBTX
 	conn *sql.Conn
 	tx   *sql.Tx
+	// schema is that of the ledger's pool, whatever the *sql.DB says.
+	schema store.Schema
 	// abort ends the context that tx began with, under which drivers commit and roll back.
 	abort              context.CancelFunc
 	aborted, committed bool
 }
+
+// Schema tells [store.On] where the ledger is.
+func (t *sqlTx) Schema() store.Schema { return t.schema }
 
 // under makes a call of the driver that takes no context, and aborts it if ctx ends.
 func (t *sqlTx) under(ctx context.Context, call func() error) error {
@@ -101,13 +106,13 @@ func (t *sqlTx) onPgx(fn func(*pgx.Conn) error) error {
 // run sends steps in one round trip if the driver has pipelines.
 func (t *sqlTx) run(ctx context.Context, steps ...store.Step) error {
 	err := t.onPgx(func(conn *pgx.Conn) error {
-		var p store.Pipeline
+		p := store.Pipeline{Schema: &t.schema}
 		p.Add(steps...)
 		_, err := p.Send(ctx, conn)
 		return err
 	})
 	if errors.Is(err, errNotPgx) {
-		return store.RunSQL(ctx, t.tx, steps...)
+		return store.RunSQL(ctx, t.schema, t.tx, steps...)
 	}
 	return err
 }
@@ -149,7 +154,7 @@ func (t *sqlTx) release(ctx context.Context, discard bool) (broken bool) {
 }
 
 func (t *sqlTx) beforeUser(ctx context.Context, later ...store.Step) error {
-	if err := t.onPgx(func(conn *pgx.Conn) error { return prepare(ctx, conn, later) }); !errors.Is(err, errNotPgx) {
+	if err := t.onPgx(func(conn *pgx.Conn) error { return prepare(ctx, t.schema, conn, later) }); !errors.Is(err, errNotPgx) {
 		return err
 	}
 	return nil
@@ -163,7 +168,7 @@ func (t *sqlTx) endedByUser(ctx context.Context, err error) bool {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readTimeout)
 	defer cancel()
-	inLedger, readErr := store.New(t).InLedger(ctx)
+	inLedger, readErr := store.On(t).InLedger(ctx)
 	if errors.Is(readErr, sql.ErrTxDone) {
 		return errors.Is(err, sql.ErrTxDone) // it went on after ending the transaction, as it would on every try
 	}

@@ -23,7 +23,7 @@ func (lt *ledgerTx) commitUserWork(ctx context.Context, until time.Time, result 
 	// The function may have set a role that cannot even parse the ledger's queries.
 	if !lt.tx.parsesAhead() {
 		last = append(last, resumeRole)
-	} else if err := resumeRole(store.New(lt.tx)); err != nil {
+	} else if err := resumeRole(store.On(lt.tx)); err != nil {
 		return err
 	}
 	if result != "" {

@@ -62,7 +62,7 @@ func (c Claim) OwnershipOf(row store.OwnersRow) Ownership {
 
 // CheckOwnership asks the database whether the claim still owns its job.
 func (c Claim) CheckOwnership(ctx context.Context, db store.DBTX) (Ownership, error) {
-	rows, err := store.New(db).Owners(ctx, []int64{c.JobID})
+	rows, err := store.On(db).Owners(ctx, []int64{c.JobID})
 	return c.OwnershipOf(append(rows, store.OwnersRow{})[0]), err
 }
 

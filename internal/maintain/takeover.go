@@ -18,7 +18,7 @@ type Beginner interface {
 // TakeOver is for test kits. It ends a claim's lease now and reaps its job, whose new state it returns.
 func TakeOver(ctx context.Context, db Beginner, c lease.Claim) (state string, err error) {
 	err = pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
-		q := store.New(tx)
+		q := store.On(tx)
 		if err := q.ExpireLease(ctx, store.ExpireLeaseParams{ID: c.JobID, LeaseToken: c.LeaseToken}); err != nil {
 			return err
 		}

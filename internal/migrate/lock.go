@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+
+	"github.com/fencepost-go/fencepost/internal/store"
 )
 
 const (
@@ -19,7 +21,7 @@ var errLockHeld = fmt.Errorf("another process has been migrating for %v; try aga
 
 // locker takes turns on an advisory lock of Fencepost's own. goose's locker
 // polls once a second at best, which would slow every start of a fleet.
-type locker struct{}
+type locker struct{ schema store.Schema }
 
 // SessionLock also corrects the history, which goose reads next.
 func (l locker) SessionLock(ctx context.Context, conn *sql.Conn) error {
@@ -30,7 +32,7 @@ func (l locker) SessionLock(ctx context.Context, conn *sql.Conn) error {
 	// with the holder's CREATE INDEX CONCURRENTLY.
 	err := backoff.Retry(func() error {
 		var locked bool
-		if err := conn.QueryRowContext(ctx, `SELECT pg_try_advisory_lock(`+lockID+`)`).Scan(&locked); err != nil {
+		if err := conn.QueryRowContext(ctx, l.schema.SQL(`SELECT pg_try_advisory_lock(`+lockID+`)`)).Scan(&locked); err != nil {
 			return backoff.Permanent(err)
 		}
 		if !locked {
@@ -42,13 +44,13 @@ func (l locker) SessionLock(ctx context.Context, conn *sql.Conn) error {
 	if err != nil {
 		return err
 	}
-	if err := trimHistory(ctx, conn); err != nil {
+	if err := trimHistory(ctx, conn, l.schema); err != nil {
 		return errors.Join(err, l.SessionUnlock(ctx, conn))
 	}
 	return nil
 }
 
-func (locker) SessionUnlock(ctx context.Context, conn *sql.Conn) error {
-	_, err := conn.ExecContext(ctx, `SELECT pg_advisory_unlock(`+lockID+`)`)
+func (l locker) SessionUnlock(ctx context.Context, conn *sql.Conn) error {
+	_, err := conn.ExecContext(ctx, l.schema.SQL(`SELECT pg_advisory_unlock(`+lockID+`)`))
 	return err
 }

@@ -15,8 +15,16 @@ import (
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
-// Table is where goose records which migrations have run.
+// Table is where goose records which migrations have run in the default schema.
 const Table = "public.fencepost_migrations"
+
+// TableOf is [Table] for any schema.
+func TableOf(schema store.Schema) string {
+	if schema.IsDefault() {
+		return Table
+	}
+	return Table + "_" + schema.Name()
+}
 
 const codeDuplicateSchema = "42P06"
 
@@ -26,12 +34,16 @@ func With(pool *pgxpool.Pool, files fs.FS, fn func(*goose.Provider) error) error
 	if pool == nil {
 		return errors.New("the pool is nil")
 	}
+	schema := store.SchemaOf(pool)
+	if err := schema.Err(); err != nil {
+		return err
+	}
 	db := open(pool.Config())
-	provider, err := goose.NewProvider(goose.DialectPostgres, db, files,
-		goose.WithTableName(Table),
+	provider, err := goose.NewProvider(goose.DialectPostgres, db, Files(files, schema),
+		goose.WithTableName(TableOf(schema)),
 		// The registry holds the application's own Go migrations.
 		goose.WithDisableGlobalRegistry(true),
-		goose.WithSessionLocker(locker{}),
+		goose.WithSessionLocker(locker{schema}),
 	)
 	if err == nil {
 		err = fn(provider)
@@ -40,7 +52,8 @@ func With(pool *pgxpool.Pool, files fs.FS, fn func(*goose.Provider) error) error
 	case store.CodeLockTimeout:
 		err = fmt.Errorf("a table is locked by a long transaction, such as pg_dump's; try again when it ends: %w", err)
 	case codeDuplicateSchema:
-		err = fmt.Errorf("the schema exists but %s has no record of it, as after goose ran without -table or a restore left that table out: %w", Table, err)
+		err = fmt.Errorf("the schema exists but %s has no record of it, as after goose ran without -table or a restore left that table out; "+
+			"if the schema holds the application's tables, give Fencepost one of its own: %w", TableOf(schema), err)
 	}
 	return errors.Join(err, db.Close())
 }

@@ -54,7 +54,7 @@ func (a *Attempt) OwnScope() string { return a.scope }
 
 // OwnIdempotencyKey implements [effect.Owner].
 func (a *Attempt) OwnIdempotencyKey(key string) string {
-	return effect.RequestKey(a.Env().Namespace, a.scope, a.fingerprint, key)
+	return effect.RequestKey(a.Env().KeyNamespace(), a.scope, a.fingerprint, key)
 }
 
 // Until implements [effect.Owner]. A request has no deadline, so this only bounds how long a ledger transaction may sit idle.
@@ -65,7 +65,7 @@ func (a *Attempt) Lost() bool { return a.lost.Load() }
 
 // CheckOwnership implements [effect.Owner].
 func (a *Attempt) CheckOwnership(ctx context.Context, db store.DBTX) (lease.Ownership, error) {
-	row, err := store.New(db).RequestOwner(ctx, store.RequestOwnerParams{Scope: a.scope, LeaseToken: a.claim.LeaseToken})
+	row, err := store.On(db).RequestOwner(ctx, store.RequestOwnerParams{Scope: a.scope, LeaseToken: a.claim.LeaseToken})
 	o := lease.Ownership{Owner: row.Owned, CurrentToken: row.FencingToken}
 	switch {
 	case row.Owned:

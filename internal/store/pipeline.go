@@ -17,6 +17,9 @@ type Step func(*Queries) error
 
 // Pipeline sends several generated queries in one round trip.
 type Pipeline struct {
+	// Schema, if set, takes the place of the connection's own.
+	Schema *Schema
+
 	batch pgx.Batch
 }
 
@@ -40,8 +43,23 @@ func (p *Pipeline) Commit() {
 // Send runs what was queued, up to the first error. If the pipeline began a
 // transaction and did not commit it, that transaction is returned.
 func (p *Pipeline) Send(ctx context.Context, conn *pgx.Conn) (pgx.Tx, error) {
+	if err := p.mapFor(conn); err != nil {
+		return nil, err
+	}
 	results := conn.SendBatch(ctx, &p.batch)
 	return results.Tx(), results.Close()
+}
+
+// mapFor puts the queued queries in their schema. A pipeline is sent or prepared only once.
+func (p *Pipeline) mapFor(conn *pgx.Conn) error {
+	s := SchemaOf(conn)
+	if p.Schema != nil {
+		s = *p.Schema
+	}
+	for _, query := range p.batch.QueuedQueries {
+		query.SQL = s.SQL(query.SQL)
+	}
+	return s.err
 }
 
 var errRecorded = errors.New("store: query recorded")

@@ -118,10 +118,10 @@ func (r firstRow) Scan(dest ...any) error {
 
 // RunSQL runs steps in order, up to the first error. database/sql has no pipelines, but
 // neighbouring :exec queries that take no arguments share a round trip.
-func RunSQL(ctx context.Context, db SQLQuerier, steps ...Step) error {
+func RunSQL(ctx context.Context, s Schema, db SQLQuerier, steps ...Step) error {
 	j := &joiner{ctx: ctx, db: SQL(db)}
 	for _, step := range steps {
-		if err := step(New(j)); err != nil {
+		if err := step(On(s.Bind(j))); err != nil {
 			return err
 		}
 	}
