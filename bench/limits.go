@@ -214,7 +214,7 @@ func limitsUnlimited(ctx context.Context, l *lab) ([]result, error) {
 		q, err := fencepost.open(ctx, pool)
 		if err == nil {
 			_, err = pool.Exec(ctx, `DROP FUNCTION fencepost.pass_turn, fencepost.reconsider_keys CASCADE;
-				DROP INDEX fencepost.jobs_limited, fencepost.jobs_ordered`)
+				DROP INDEX fencepost.jobs_limited, fencepost.jobs_ordered, fencepost.jobs_attempted, fencepost.jobs_leased`)
 		}
 		return q, err
 	}}

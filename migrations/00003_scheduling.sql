@@ -311,22 +311,202 @@ CREATE TRIGGER redeclare BEFORE UPDATE ON fencepost.kinds FOR EACH ROW
     WHEN (to_jsonb(OLD) - 'declared_by' - 'max_attempts' <> to_jsonb(NEW) - 'declared_by' - 'max_attempts' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.redeclare();
 
+-- =============================================================================
+-- Turns, at less cost
+--
+-- Deleted turns and old versions of jobs stay in the indexes until a vacuum, which
+-- an old snapshot puts off. So a statement writes once for each key, not for each
+-- job, and a claim walks over what is left of each index at most once.
+-- =============================================================================
+
+-- Where the kind's turns began when this transaction last looked. Only deleted
+-- turns lie before that, and ones that have committed since and can wait.
+CREATE FUNCTION fencepost.turns_from(kind_name text) RETURNS timestamptz
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce((nullif(current_setting('fencepost.turns_from', true), '')::jsonb ->> kind_name)::timestamptz, '-infinity')
+$$;
+
+-- The key's first 10,000 turns.
+-- +goose StatementBegin
+CREATE FUNCTION fencepost.turns_of(kind_name text, job_key text) RETURNS tid[]
+LANGUAGE plpgsql STABLE SET enable_incremental_sort = off AS $$
+DECLARE
+    since timestamptz := fencepost.turns_from(kind_name);
+BEGIN
+    -- Only turns_key has this order. Given "key =", a plan made on an empty table
+    -- walks turns_due, and given an incremental sort, the primary key.
+    RETURN ARRAY(SELECT t.ctid FROM fencepost.turns t
+        WHERE t.kind = kind_name AND (t.key, t.due_at) >= (job_key, since) AND t.key <= job_key
+        ORDER BY t.key, t.due_at LIMIT 10000);
+END
+$$;
+-- +goose StatementEnd
+
+-- Replaces the key's turns with one at the back of the rotation.
+-- +goose StatementBegin
+CREATE FUNCTION fencepost.go_to_back(kind_name text, job_key text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    seen tid[] := fencepost.turns_of(kind_name, job_key);
+BEGIN
+    DELETE FROM fencepost.turns t WHERE t.ctid = ANY (ARRAY(
+        SELECT s.ctid FROM fencepost.turns s WHERE s.ctid = ANY (seen) FOR UPDATE SKIP LOCKED));
+    INSERT INTO fencepost.turns (kind, key) VALUES (kind_name, job_key);
+END
+$$;
+-- +goose StatementEnd
+
 -- Sends the keys of these jobs to the back of the rotation.
 -- +goose StatementBegin
 CREATE FUNCTION fencepost.give_up_turns(versions tid[]) RETURNS boolean
 LANGUAGE plpgsql AS $$
-DECLARE
-    job record;
 BEGIN
-    FOR job IN SELECT j.kind, j.limit_key FROM unnest(versions) AS v (version),
-        LATERAL (SELECT o.kind, o.limit_key FROM fencepost.jobs o WHERE o.ctid = v.version LIMIT 1) j
-    LOOP
-        DELETE FROM fencepost.turns t WHERE t.ctid = ANY (ARRAY(
-            SELECT s.ctid FROM fencepost.turns s WHERE s.kind = job.kind AND s.key = job.limit_key
-            ORDER BY s.key, s.id LIMIT 10000 FOR UPDATE SKIP LOCKED));
-        INSERT INTO fencepost.turns (kind, key) VALUES (job.kind, job.limit_key);
-    END LOOP;
+    PERFORM fencepost.go_to_back(outranked.kind, outranked.limit_key) FROM (
+        SELECT j.kind, j.limit_key FROM unnest(versions) WITH ORDINALITY AS v (version, place),
+            LATERAL (SELECT o.kind, o.limit_key FROM fencepost.jobs o WHERE o.ctid = v.version LIMIT 1) j
+        GROUP BY j.kind, j.limit_key ORDER BY min(v.place)) outranked;
     RETURN true;
+END
+$$;
+-- +goose StatementEnd
+
+-- Gives a turn to each key that note_change has listed. Starts also pay their
+-- rates and send their key to the back.
+-- +goose StatementBegin
+CREATE FUNCTION fencepost.pass_turns() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    changes jsonb := '[' || ltrim(current_setting('fencepost.changes', true), ',') || ']';
+    changed record;
+    owed record;
+    any_start boolean := false;
+BEGIN
+    PERFORM set_config('fencepost.changes', '', true);
+    FOR changed IN SELECT c.change ->> 0 AS kind, c.change ->> 1 AS key, bool_or((c.change -> 2)::boolean) AS started
+        FROM jsonb_array_elements(changes) WITH ORDINALITY AS c (change, place) GROUP BY 1, 2 ORDER BY min(c.place)
+    LOOP
+        IF changed.started THEN
+            any_start := true;
+            PERFORM fencepost.go_to_back(changed.kind, changed.key);
+        ELSE
+            INSERT INTO fencepost.turns (kind, key) VALUES (changed.kind, changed.key);
+        END IF;
+    END LOOP;
+    IF NOT any_start THEN
+        RETURN;
+    END IF;
+    FOR owed IN SELECT r.name, r.key, sum(r.step) AS steps
+        FROM jsonb_array_elements(changes) AS c (change),
+            LATERAL (SELECT * FROM fencepost.kinds d WHERE d.name = c.change ->> 0 LIMIT 1) k,
+            LATERAL (VALUES (k.rate_bucket, '', k.rate_step), (k.key_rate_bucket, c.change ->> 1, k.key_rate_step)) r (name, key, step)
+        WHERE (c.change -> 2)::boolean AND r.name IS NOT NULL GROUP BY r.name, r.key
+    LOOP
+        INSERT INTO fencepost.buckets AS b (name, key, full_at) VALUES (owed.name, owed.key, statement_timestamp() + owed.steps)
+        ON CONFLICT (name, key) DO UPDATE SET full_at = greatest(b.full_at, statement_timestamp()) + owed.steps;
+    END LOOP;
+END
+$$;
+-- +goose StatementEnd
+
+-- Lists a changed job for pass_turns, and is always true. It is the condition of a
+-- row trigger, which runs for every row before the trigger first fires. A statement
+-- trigger would have to copy the rows of kinds without limits too.
+-- +goose StatementBegin
+CREATE FUNCTION fencepost.note_change(kind_name text, job_key text, started boolean) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- Each row copies the list, so a large statement works it off on the way.
+    IF octet_length(set_config('fencepost.changes',
+        concat(current_setting('fencepost.changes', true), ',', json_build_array(kind_name, job_key, started)), true)) > 16384
+    THEN
+        PERFORM fencepost.pass_turns();
+    END IF;
+    RETURN true;
+END
+$$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fencepost.pass_turn() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('fencepost.changes') <> '' THEN
+        PERFORM fencepost.pass_turns();
+    END IF;
+    RETURN NULL;
+END
+$$;
+-- +goose StatementEnd
+
+-- Returns up to room jobs that the key's limits let start now. If there are
+-- none, it replaces the key's turns with one for when that may change.
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fencepost.take_turn(k fencepost.kinds, job_key text, room integer) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- Read first: a turn added after this may stand for a job not seen below.
+    seen tid[] := fencepost.turns_of(k.name, job_key);
+    most integer := CASE WHEN k.ordered THEN 1 ELSE k.key_concurrency END;
+    opens_at timestamptz := fencepost.rate_opens_at(k.key_rate_bucket, job_key, k.key_rate_step, k.key_rate_burst);
+    line record;
+    wake_at timestamptz;
+BEGIN
+    IF most IS NOT NULL THEN
+        room := least(room, most - (SELECT count(*) FROM fencepost.jobs j
+            WHERE j.state = 'running' AND j.kind = k.name AND j.limit_key = job_key));
+    END IF;
+    IF room > 0 THEN
+        line := fencepost.next_in_line(k, job_key, greatest(1, least(room, fencepost.rate_room(opens_at, k.key_rate_step))));
+        IF cardinality(line.ids) > 0 AND coalesce(opens_at <= statement_timestamp(), true) THEN
+            RETURN line.ids;
+        END IF;
+        wake_at := line.wake_at;
+    END IF;
+
+    DELETE FROM fencepost.turns t WHERE t.ctid = ANY (seen);
+    IF wake_at IS NOT NULL THEN
+        INSERT INTO fencepost.turns (kind, key, throttled, due_at)
+        VALUES (k.name, job_key, wake_at <= statement_timestamp(), CASE
+            WHEN greatest(wake_at, opens_at) > statement_timestamp() THEN greatest(wake_at, opens_at)
+            -- Due, but locked by some other transaction.
+            ELSE statement_timestamp() + interval '200 milliseconds' END);
+    END IF;
+    RETURN '{}';
+END
+$$;
+-- +goose StatementEnd
+
+-- Returns up to room jobs of the kind, from its keys in turn.
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fencepost.take_turns(k fencepost.kinds, room integer) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    since timestamptz;
+    first_id bigint;
+    share integer;
+    job_key text;
+    visited text[] := '{}';
+    ids bigint[] := '{}';
+BEGIN
+    SELECT room / greatest(1, count(DISTINCT first.key)), min(first.due_at), min(first.id) INTO share, since, first_id FROM (
+        SELECT t.key, t.due_at, t.id FROM fencepost.turns t
+        WHERE t.kind = k.name AND t.due_at <= statement_timestamp() ORDER BY t.due_at, t.id LIMIT room) first;
+    IF since IS NULL THEN
+        RETURN ids;
+    END IF;
+    PERFORM set_config('fencepost.turns_from',
+        (coalesce(nullif(current_setting('fencepost.turns_from', true), ''), '{}')::jsonb || jsonb_build_object(k.name, since))::text, true);
+    FOR job_key IN
+        SELECT t.key FROM fencepost.turns t
+        WHERE t.kind = k.name AND (t.due_at, t.id) >= (since, first_id) AND t.due_at <= statement_timestamp()
+        ORDER BY t.due_at, t.id LIMIT room + 500
+    LOOP
+        CONTINUE WHEN job_key = ANY (visited);
+        visited := visited || job_key;
+        ids := ids || fencepost.take_turn(k, job_key, least(share, room - cardinality(ids)));
+        EXIT WHEN cardinality(ids) >= room;
+    END LOOP;
+    RETURN ids;
 END
 $$;
 -- +goose StatementEnd
@@ -402,11 +582,13 @@ CREATE CONSTRAINT TRIGGER announce AFTER INSERT ON fencepost.jobs
         AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.announce();
 CREATE TRIGGER pass_turn AFTER UPDATE OF state, run_at, limit_key ON fencepost.jobs
-    FOR EACH ROW WHEN (NEW.limit_key IS NOT NULL
-        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0)) EXECUTE FUNCTION fencepost.pass_turn();
+    FOR EACH ROW WHEN (NEW.limit_key IS NOT NULL AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0)
+        AND fencepost.note_change(NEW.kind, NEW.limit_key, NEW.state = 'running' AND OLD.state = 'queued'))
+    EXECUTE FUNCTION fencepost.pass_turn();
 CREATE TRIGGER pass_turn_on_delete AFTER DELETE ON fencepost.jobs
     FOR EACH ROW WHEN (OLD.limit_key IS NOT NULL AND OLD.state IN ('queued', 'running', 'dead')
-        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0)
+        AND fencepost.note_change(OLD.kind, OLD.limit_key, false))
     EXECUTE FUNCTION fencepost.pass_turn();
 CREATE TRIGGER reconsider_keys AFTER UPDATE ON fencepost.kinds FOR EACH ROW
     WHEN ((OLD.ordered, OLD.skip_dead, OLD.rate_step, OLD.rate_burst, OLD.key_rate_bucket, OLD.key_rate_step, OLD.key_rate_burst)
@@ -506,6 +688,99 @@ END
 $$;
 -- +goose StatementEnd
 
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fencepost.take_turn(k fencepost.kinds, job_key text, room integer) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- Read first: a turn added after this may stand for a job not seen below.
+    seen tid[] := ARRAY(SELECT t.ctid FROM fencepost.turns t
+        WHERE t.kind = k.name AND t.key = job_key ORDER BY t.key, t.id LIMIT 10000);
+    most integer := CASE WHEN k.ordered THEN 1 ELSE k.key_concurrency END;
+    opens_at timestamptz := fencepost.rate_opens_at(k.key_rate_bucket, job_key, k.key_rate_step, k.key_rate_burst);
+    line record;
+    wake_at timestamptz;
+BEGIN
+    IF most IS NOT NULL THEN
+        room := least(room, most - (SELECT count(*) FROM fencepost.jobs j
+            WHERE j.state = 'running' AND j.kind = k.name AND j.limit_key = job_key));
+    END IF;
+    IF room > 0 THEN
+        line := fencepost.next_in_line(k, job_key, greatest(1, least(room, fencepost.rate_room(opens_at, k.key_rate_step))));
+        IF cardinality(line.ids) > 0 AND coalesce(opens_at <= statement_timestamp(), true) THEN
+            RETURN line.ids;
+        END IF;
+        wake_at := line.wake_at;
+    END IF;
+
+    -- By ctid: given the kind, a plan made on an empty table walks turns_due.
+    DELETE FROM fencepost.turns t WHERE t.ctid = ANY (seen);
+    IF wake_at IS NOT NULL THEN
+        INSERT INTO fencepost.turns (kind, key, throttled, due_at)
+        VALUES (k.name, job_key, wake_at <= statement_timestamp(), CASE
+            WHEN greatest(wake_at, opens_at) > statement_timestamp() THEN greatest(wake_at, opens_at)
+            -- Due, but locked by some other transaction.
+            ELSE statement_timestamp() + interval '200 milliseconds' END);
+    END IF;
+    RETURN '{}';
+END
+$$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fencepost.take_turns(k fencepost.kinds, room integer) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    share integer;
+    job_key text;
+    visited text[] := '{}';
+    ids bigint[] := '{}';
+BEGIN
+    SELECT room / greatest(1, count(DISTINCT first.key)) INTO share FROM (
+        SELECT t.key FROM fencepost.turns t
+        WHERE t.kind = k.name AND t.due_at <= statement_timestamp() ORDER BY t.due_at, t.id LIMIT room) first;
+    FOR job_key IN
+        SELECT t.key FROM fencepost.turns t
+        WHERE t.kind = k.name AND t.due_at <= statement_timestamp() ORDER BY t.due_at, t.id LIMIT room + 500
+    LOOP
+        CONTINUE WHEN job_key = ANY (visited);
+        visited := visited || job_key;
+        ids := ids || fencepost.take_turn(k, job_key, least(share, room - cardinality(ids)));
+        EXIT WHEN cardinality(ids) >= room;
+    END LOOP;
+    RETURN ids;
+END
+$$;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE OR REPLACE FUNCTION fencepost.pass_turn() RETURNS trigger
+LANGUAGE plpgsql AS $$
+DECLARE
+    job fencepost.jobs := CASE WHEN TG_OP = 'DELETE' THEN OLD ELSE NEW END;
+    k fencepost.kinds;
+BEGIN
+    IF NEW.state = 'running' AND OLD.state = 'queued' THEN
+        SELECT * INTO k FROM fencepost.kinds d WHERE d.name = job.kind;
+        IF k.rate_bucket IS NOT NULL OR k.key_rate_bucket IS NOT NULL THEN
+            INSERT INTO fencepost.buckets AS b (name, key, full_at)
+            SELECT r.name, r.key, statement_timestamp() + r.step
+            FROM (VALUES (k.rate_bucket, '', k.rate_step), (k.key_rate_bucket, job.limit_key::text, k.key_rate_step)) r (name, key, step)
+            WHERE r.name IS NOT NULL
+            ON CONFLICT (name, key) DO UPDATE
+            SET full_at = greatest(b.full_at, statement_timestamp())
+                + CASE WHEN b.name = k.rate_bucket THEN k.rate_step ELSE k.key_rate_step END;
+        END IF;
+        DELETE FROM fencepost.turns t WHERE t.ctid = ANY (ARRAY(
+            SELECT s.ctid FROM fencepost.turns s WHERE s.kind = job.kind AND s.key = job.limit_key
+            ORDER BY s.key, s.id LIMIT 10000 FOR UPDATE SKIP LOCKED));
+    END IF;
+    INSERT INTO fencepost.turns (kind, key) VALUES (job.kind, job.limit_key);
+    RETURN NULL;
+END
+$$;
+-- +goose StatementEnd
+
+DROP FUNCTION fencepost.note_change, fencepost.pass_turns, fencepost.go_to_back, fencepost.turns_of, fencepost.turns_from;
 DROP FUNCTION fencepost.put_ticks, fencepost.give_up_turns, fencepost.redeclare, fencepost.check_given_key,
     fencepost.waits_for_keys, fencepost.drop_paused, fencepost.drop_keys, fencepost.drop_outdated_keys,
     fencepost.release_debounced, fencepost.cancel_superseded, fencepost.start_debounced;

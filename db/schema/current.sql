@@ -456,16 +456,20 @@ LANGUAGE sql STABLE AS $$
         ELSE floor(extract(epoch FROM statement_timestamp() - opens_at) / extract(epoch FROM step))::integer + 1 END
 $$;
 
--- How many more jobs of the kind may run; null for no limit.
+-- How many more jobs of the kind may run; null for no limit. One statement makes
+-- both counts, so that a job which is given its key is in exactly one.
 CREATE FUNCTION fencepost.concurrency_room(kind_name text, concurrency integer) RETURNS integer
 LANGUAGE plpgsql STABLE STRICT AS $$
 BEGIN
-    RETURN concurrency - (SELECT count(*) FROM fencepost.jobs j WHERE j.state = 'running' AND j.kind = kind_name);
+    RETURN concurrency
+        - (SELECT count(*) FROM fencepost.jobs j WHERE j.kind = kind_name AND j.limit_key IS NOT NULL AND j.lease_token IS NOT NULL)
+        - (SELECT count(*) FROM fencepost.jobs j WHERE j.kind = kind_name AND j.limit_key IS NULL AND j.state = 'running');
 END
 $$;
 
 -- Locks up to room jobs that are next in line for the key, and returns them. If
 -- it can lock none, wake_at is when to look again, or null if time won't help.
+-- The caller has seen that no job of an ordered key is running.
 CREATE FUNCTION fencepost.next_in_line(k fencepost.kinds, job_key text, room integer, OUT ids bigint[], OUT wake_at timestamptz)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -474,10 +478,23 @@ DECLARE
 BEGIN
     ids := '{}';
     IF k.ordered THEN
-        SELECT j.id, j.state, j.run_at INTO head FROM fencepost.jobs j
-        WHERE j.kind = k.name AND j.limit_key = job_key AND j.state IN ('queued', 'running', 'dead')
-            AND NOT (k.skip_dead AND j.state = 'dead')
-        ORDER BY j.fencing_token = 0, j.id LIMIT 1;
+        -- One statement, so that a job cannot slip from one part to another.
+        SELECT line.id, line.state, line.run_at INTO head FROM (
+            (SELECT 1 AS part, j.id, j.state, j.run_at FROM fencepost.jobs j
+            WHERE j.kind = k.name AND j.limit_key = job_key AND j.fencing_token > 0 AND j.state IN ('queued', 'dead')
+                AND (j.state = 'dead') <= false
+            ORDER BY j.state = 'dead', j.id LIMIT 1)
+            UNION ALL
+            (SELECT 1, j.id, j.state, j.run_at FROM fencepost.jobs j
+            WHERE j.kind = k.name AND j.limit_key = job_key AND j.fencing_token > 0 AND j.state IN ('queued', 'dead')
+                AND (j.state = 'dead') >= true AND NOT k.skip_dead
+            ORDER BY j.state = 'dead', j.id LIMIT 1)
+            UNION ALL
+            (SELECT 2, j.id, j.state, j.run_at FROM fencepost.jobs j
+            WHERE j.kind = k.name AND j.limit_key = job_key AND j.state IN ('queued', 'running', 'dead')
+                AND (j.fencing_token = 0) >= true AND NOT (k.skip_dead AND j.state = 'dead')
+            ORDER BY j.fencing_token = 0, j.id LIMIT 1)
+        ) line ORDER BY line.part, line.id LIMIT 1;
         IF head.state = 'queued' THEN
             wake_at := head.run_at;
             ids := ARRAY(SELECT j.id FROM fencepost.jobs j
@@ -488,15 +505,16 @@ BEGIN
     END IF;
     -- One priority at a time, so that jobs for later are never walked over.
     WHILE cardinality(ids) < room LOOP
-        SELECT j.priority, j.run_at INTO head FROM fencepost.jobs j
+        SELECT j.priority, j.run_at, j.id INTO head FROM fencepost.jobs j
         WHERE j.state = 'queued' AND j.kind = k.name AND j.limit_key = job_key AND j.priority < below
-        ORDER BY j.priority DESC, j.run_at LIMIT 1;
+        ORDER BY j.priority DESC, j.run_at, j.id LIMIT 1;
         EXIT WHEN NOT FOUND;
         below := head.priority;
         wake_at := least(wake_at, head.run_at);
+        CONTINUE WHEN head.run_at > statement_timestamp();
         ids := ids || ARRAY(SELECT j.id FROM fencepost.jobs j
             WHERE j.state = 'queued' AND j.kind = k.name AND j.limit_key = job_key AND j.priority = below
-                AND j.run_at BETWEEN head.run_at AND statement_timestamp()
+                AND (j.run_at, j.id) >= (head.run_at, head.id) AND j.run_at <= statement_timestamp()
             ORDER BY j.run_at, j.id LIMIT room - cardinality(ids) FOR UPDATE SKIP LOCKED);
     END LOOP;
 END
@@ -508,8 +526,7 @@ CREATE FUNCTION fencepost.take_turn(k fencepost.kinds, job_key text, room intege
 LANGUAGE plpgsql AS $$
 DECLARE
     -- Read first: a turn added after this may stand for a job not seen below.
-    seen tid[] := ARRAY(SELECT t.ctid FROM fencepost.turns t
-        WHERE t.kind = k.name AND t.key = job_key ORDER BY t.key, t.id LIMIT 10000);
+    seen tid[] := fencepost.turns_of(k.name, job_key);
     most integer := CASE WHEN k.ordered THEN 1 ELSE k.key_concurrency END;
     opens_at timestamptz := fencepost.rate_opens_at(k.key_rate_bucket, job_key, k.key_rate_step, k.key_rate_burst);
     line record;
@@ -527,7 +544,6 @@ BEGIN
         wake_at := line.wake_at;
     END IF;
 
-    -- By ctid: given the kind, a plan made on an empty table walks turns_due.
     DELETE FROM fencepost.turns t WHERE t.ctid = ANY (seen);
     IF wake_at IS NOT NULL THEN
         INSERT INTO fencepost.turns (kind, key, throttled, due_at)
@@ -544,17 +560,25 @@ $$;
 CREATE FUNCTION fencepost.take_turns(k fencepost.kinds, room integer) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
+    since timestamptz;
+    first_id bigint;
     share integer;
     job_key text;
     visited text[] := '{}';
     ids bigint[] := '{}';
 BEGIN
-    SELECT room / greatest(1, count(DISTINCT first.key)) INTO share FROM (
-        SELECT t.key FROM fencepost.turns t
+    SELECT room / greatest(1, count(DISTINCT first.key)), min(first.due_at), min(first.id) INTO share, since, first_id FROM (
+        SELECT t.key, t.due_at, t.id FROM fencepost.turns t
         WHERE t.kind = k.name AND t.due_at <= statement_timestamp() ORDER BY t.due_at, t.id LIMIT room) first;
+    IF since IS NULL THEN
+        RETURN ids;
+    END IF;
+    PERFORM set_config('fencepost.turns_from',
+        (coalesce(nullif(current_setting('fencepost.turns_from', true), ''), '{}')::jsonb || jsonb_build_object(k.name, since))::text, true);
     FOR job_key IN
         SELECT t.key FROM fencepost.turns t
-        WHERE t.kind = k.name AND t.due_at <= statement_timestamp() ORDER BY t.due_at, t.id LIMIT room + 500
+        WHERE t.kind = k.name AND (t.due_at, t.id) >= (since, first_id) AND t.due_at <= statement_timestamp()
+        ORDER BY t.due_at, t.id LIMIT room + 500
     LOOP
         CONTINUE WHEN job_key = ANY (visited);
         visited := visited || job_key;
@@ -643,26 +667,10 @@ $$;
 -- rates and sends the key to the back of the line.
 CREATE FUNCTION fencepost.pass_turn() RETURNS trigger
 LANGUAGE plpgsql AS $$
-DECLARE
-    job fencepost.jobs := CASE WHEN TG_OP = 'DELETE' THEN OLD ELSE NEW END;
-    k fencepost.kinds;
 BEGIN
-    IF NEW.state = 'running' AND OLD.state = 'queued' THEN
-        SELECT * INTO k FROM fencepost.kinds d WHERE d.name = job.kind;
-        IF k.rate_bucket IS NOT NULL OR k.key_rate_bucket IS NOT NULL THEN
-            INSERT INTO fencepost.buckets AS b (name, key, full_at)
-            SELECT r.name, r.key, statement_timestamp() + r.step
-            FROM (VALUES (k.rate_bucket, '', k.rate_step), (k.key_rate_bucket, job.limit_key::text, k.key_rate_step)) r (name, key, step)
-            WHERE r.name IS NOT NULL
-            ON CONFLICT (name, key) DO UPDATE
-            SET full_at = greatest(b.full_at, statement_timestamp())
-                + CASE WHEN b.name = k.rate_bucket THEN k.rate_step ELSE k.key_rate_step END;
-        END IF;
-        DELETE FROM fencepost.turns t WHERE t.ctid = ANY (ARRAY(
-            SELECT s.ctid FROM fencepost.turns s WHERE s.kind = job.kind AND s.key = job.limit_key
-            ORDER BY s.key, s.id LIMIT 10000 FOR UPDATE SKIP LOCKED));
+    IF current_setting('fencepost.changes') <> '' THEN
+        PERFORM fencepost.pass_turns();
     END IF;
-    INSERT INTO fencepost.turns (kind, key) VALUES (job.kind, job.limit_key);
     RETURN NULL;
 END
 $$;
@@ -1341,20 +1349,107 @@ CREATE TRIGGER redeclare BEFORE UPDATE ON fencepost.kinds FOR EACH ROW
     WHEN (to_jsonb(OLD) - 'declared_by' - 'max_attempts' <> to_jsonb(NEW) - 'declared_by' - 'max_attempts' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.redeclare();
 
+-- =============================================================================
+-- Turns, at less cost
+--
+-- Deleted turns and old versions of jobs stay in the indexes until a vacuum, which
+-- an old snapshot puts off. So a statement writes once for each key, not for each
+-- job, and a claim walks over what is left of each index at most once.
+-- =============================================================================
+
+-- Where the kind's turns began when this transaction last looked. Only deleted
+-- turns lie before that, and ones that have committed since and can wait.
+CREATE FUNCTION fencepost.turns_from(kind_name text) RETURNS timestamptz
+LANGUAGE sql STABLE AS $$
+    SELECT coalesce((nullif(current_setting('fencepost.turns_from', true), '')::jsonb ->> kind_name)::timestamptz, '-infinity')
+$$;
+
+-- The key's first 10,000 turns.
+CREATE FUNCTION fencepost.turns_of(kind_name text, job_key text) RETURNS tid[]
+LANGUAGE plpgsql STABLE SET enable_incremental_sort = off AS $$
+DECLARE
+    since timestamptz := fencepost.turns_from(kind_name);
+BEGIN
+    -- Only turns_key has this order. Given "key =", a plan made on an empty table
+    -- walks turns_due, and given an incremental sort, the primary key.
+    RETURN ARRAY(SELECT t.ctid FROM fencepost.turns t
+        WHERE t.kind = kind_name AND (t.key, t.due_at) >= (job_key, since) AND t.key <= job_key
+        ORDER BY t.key, t.due_at LIMIT 10000);
+END
+$$;
+
+-- Replaces the key's turns with one at the back of the rotation.
+CREATE FUNCTION fencepost.go_to_back(kind_name text, job_key text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    seen tid[] := fencepost.turns_of(kind_name, job_key);
+BEGIN
+    DELETE FROM fencepost.turns t WHERE t.ctid = ANY (ARRAY(
+        SELECT s.ctid FROM fencepost.turns s WHERE s.ctid = ANY (seen) FOR UPDATE SKIP LOCKED));
+    INSERT INTO fencepost.turns (kind, key) VALUES (kind_name, job_key);
+END
+$$;
+
 -- Sends the keys of these jobs to the back of the rotation.
 CREATE FUNCTION fencepost.give_up_turns(versions tid[]) RETURNS boolean
 LANGUAGE plpgsql AS $$
-DECLARE
-    job record;
 BEGIN
-    FOR job IN SELECT j.kind, j.limit_key FROM unnest(versions) AS v (version),
-        LATERAL (SELECT o.kind, o.limit_key FROM fencepost.jobs o WHERE o.ctid = v.version LIMIT 1) j
+    PERFORM fencepost.go_to_back(outranked.kind, outranked.limit_key) FROM (
+        SELECT j.kind, j.limit_key FROM unnest(versions) WITH ORDINALITY AS v (version, place),
+            LATERAL (SELECT o.kind, o.limit_key FROM fencepost.jobs o WHERE o.ctid = v.version LIMIT 1) j
+        GROUP BY j.kind, j.limit_key ORDER BY min(v.place)) outranked;
+    RETURN true;
+END
+$$;
+
+-- Gives a turn to each key that note_change has listed. Starts also pay their
+-- rates and send their key to the back.
+CREATE FUNCTION fencepost.pass_turns() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    changes jsonb := '[' || ltrim(current_setting('fencepost.changes', true), ',') || ']';
+    changed record;
+    owed record;
+    any_start boolean := false;
+BEGIN
+    PERFORM set_config('fencepost.changes', '', true);
+    FOR changed IN SELECT c.change ->> 0 AS kind, c.change ->> 1 AS key, bool_or((c.change -> 2)::boolean) AS started
+        FROM jsonb_array_elements(changes) WITH ORDINALITY AS c (change, place) GROUP BY 1, 2 ORDER BY min(c.place)
     LOOP
-        DELETE FROM fencepost.turns t WHERE t.ctid = ANY (ARRAY(
-            SELECT s.ctid FROM fencepost.turns s WHERE s.kind = job.kind AND s.key = job.limit_key
-            ORDER BY s.key, s.id LIMIT 10000 FOR UPDATE SKIP LOCKED));
-        INSERT INTO fencepost.turns (kind, key) VALUES (job.kind, job.limit_key);
+        IF changed.started THEN
+            any_start := true;
+            PERFORM fencepost.go_to_back(changed.kind, changed.key);
+        ELSE
+            INSERT INTO fencepost.turns (kind, key) VALUES (changed.kind, changed.key);
+        END IF;
     END LOOP;
+    IF NOT any_start THEN
+        RETURN;
+    END IF;
+    FOR owed IN SELECT r.name, r.key, sum(r.step) AS steps
+        FROM jsonb_array_elements(changes) AS c (change),
+            LATERAL (SELECT * FROM fencepost.kinds d WHERE d.name = c.change ->> 0 LIMIT 1) k,
+            LATERAL (VALUES (k.rate_bucket, '', k.rate_step), (k.key_rate_bucket, c.change ->> 1, k.key_rate_step)) r (name, key, step)
+        WHERE (c.change -> 2)::boolean AND r.name IS NOT NULL GROUP BY r.name, r.key
+    LOOP
+        INSERT INTO fencepost.buckets AS b (name, key, full_at) VALUES (owed.name, owed.key, statement_timestamp() + owed.steps)
+        ON CONFLICT (name, key) DO UPDATE SET full_at = greatest(b.full_at, statement_timestamp()) + owed.steps;
+    END LOOP;
+END
+$$;
+
+-- Lists a changed job for pass_turns, and is always true. It is the condition of a
+-- row trigger, which runs for every row before the trigger first fires. A statement
+-- trigger would have to copy the rows of kinds without limits too.
+CREATE FUNCTION fencepost.note_change(kind_name text, job_key text, started boolean) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    -- Each row copies the list, so a large statement works it off on the way.
+    IF octet_length(set_config('fencepost.changes',
+        concat(current_setting('fencepost.changes', true), ',', json_build_array(kind_name, job_key, started)), true)) > 16384
+    THEN
+        PERFORM fencepost.pass_turns();
+    END IF;
     RETURN true;
 END
 $$;
@@ -1401,11 +1496,13 @@ CREATE CONSTRAINT TRIGGER announce AFTER INSERT ON fencepost.jobs
         AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
     EXECUTE FUNCTION fencepost.announce();
 CREATE TRIGGER pass_turn AFTER UPDATE OF state, run_at, limit_key ON fencepost.jobs
-    FOR EACH ROW WHEN (NEW.limit_key IS NOT NULL
-        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0)) EXECUTE FUNCTION fencepost.pass_turn();
+    FOR EACH ROW WHEN (NEW.limit_key IS NOT NULL AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0)
+        AND fencepost.note_change(NEW.kind, NEW.limit_key, NEW.state = 'running' AND OLD.state = 'queued'))
+    EXECUTE FUNCTION fencepost.pass_turn();
 CREATE TRIGGER pass_turn_on_delete AFTER DELETE ON fencepost.jobs
     FOR EACH ROW WHEN (OLD.limit_key IS NOT NULL AND OLD.state IN ('queued', 'running', 'dead')
-        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0)
+        AND fencepost.note_change(OLD.kind, OLD.limit_key, false))
     EXECUTE FUNCTION fencepost.pass_turn();
 CREATE TRIGGER reconsider_keys AFTER UPDATE ON fencepost.kinds FOR EACH ROW
     WHEN ((OLD.ordered, OLD.skip_dead, OLD.rate_step, OLD.rate_burst, OLD.key_rate_bucket, OLD.key_rate_step, OLD.key_rate_burst)
@@ -2062,3 +2159,11 @@ $$;
 -- The debounced jobs that could still run, if need be after an operator's retry.
 CREATE INDEX jobs_debounced ON fencepost.jobs (kind, unique_key)
     WHERE debounced AND state <> 'completed' AND superseded_by IS NULL;
+-- The limited jobs that have run and may run again: the queued ones, then the dead.
+CREATE INDEX jobs_attempted ON fencepost.jobs (kind, limit_key, (state = 'dead'), id)
+    WHERE limit_key IS NOT NULL AND fencing_token > 0 AND state IN ('queued', 'dead');
+CREATE INDEX turns_key ON fencepost.turns (kind, key, due_at);
+-- The running jobs of limited kinds. Unlike in jobs_running, a kind's entries are in
+-- the table's order, so a count reads each page of old versions once.
+CREATE INDEX jobs_leased ON fencepost.jobs (kind)
+    WHERE limit_key IS NOT NULL AND lease_token IS NOT NULL;
