@@ -206,10 +206,10 @@ func TestBadEventsAreReported(t *testing.T) {
 func TestMakeDueReachesTheEarliestDeadlineOfAWorkflow(t *testing.T) {
 	f := newFlows(t, flow, func(ctx context.Context, _ harness.Job) error {
 		var errs []error
-		for _, days := range []time.Duration{9, 2} {
-			err := workflow.Sleep(ctx, fmt.Sprint(int(days)), days*day)
+		for _, days := range []int{9, 2} {
+			err := workflow.Sleep(ctx, fmt.Sprint(days), time.Duration(days)*day)
 			if err == nil {
-				err = writeNote(ctx, fmt.Sprint(int(days)))
+				err = writeNote(ctx, fmt.Sprint(days))
 			}
 			errs = append(errs, err)
 		}

@@ -170,7 +170,8 @@ func (f *flows) spawn(t *rapid.T) {
 	if detached {
 		opts = append(opts, workflow.Detached())
 	}
-	j, group, err := a.flow, a.flow.group, error(nil)
+	j, group := a.flow, a.flow.group
+	var err error
 	if group == nil {
 		group, err = workflow.Spawn(a.context(t), childrenKey, flowKind, []int{number}, opts...)
 	} else {
