@@ -3,7 +3,6 @@ package ledger
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -50,11 +49,8 @@ func request[O ExternalOption](key string, hasFn bool, opts []O) effect.Request 
 // them. The prefix "fencepost.job:" is reserved.
 func Scope(name string) Option {
 	return option{func(r *effect.Request) error {
-		if strings.HasPrefix(name, effect.JobScopePrefix) {
-			return fmt.Errorf("scope %.40q starts with %q, which is reserved for jobs' own scopes", name, effect.JobScopePrefix)
-		}
 		r.Scope = name
-		return input.Key("scope", name)
+		return effect.CheckScope(name)
 	}}
 }
 

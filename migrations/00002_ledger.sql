@@ -236,6 +236,22 @@ END
 $$;
 -- +goose StatementEnd
 
+-- The gate's check and lock, for jobs of a batch that the transaction's rows do not name.
+-- It is sent with COMMIT.
+-- +goose StatementBegin
+CREATE FUNCTION fencepost.fence_jobs(jobs bigint[], fencing bigint[], leases bigint[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    FOR i IN 1 .. cardinality(jobs) LOOP
+        PERFORM FROM fencepost.jobs j WHERE j.id = jobs[i] AND j.fencing_token = fencing[i] AND j.lease_token = leases[i] FOR KEY SHARE;
+        IF NOT FOUND THEN
+            RAISE EXCEPTION 'fencepost: token % no longer owns job %', fencing[i], jobs[i] USING ERRCODE = 'FP001';
+        END IF;
+    END LOOP;
+END
+$$;
+-- +goose StatementEnd
+
 -- Stores the result in the row that this transaction inserted. It goes by the
 -- row's address: under SERIALIZABLE, a scan of the table or of an index would
 -- conflict with every other transaction that inserts nearby.
@@ -337,7 +353,7 @@ DROP FUNCTION fencepost.claim_request, fencepost.prune_requests, fencepost.expir
 DROP TABLE fencepost.requests;
 ALTER TABLE fencepost.side_effects DROP COLUMN held_until, DROP COLUMN request;
 DROP TRIGGER keep_used_effect ON fencepost.side_effects;
-DROP FUNCTION fencepost.keep_used_effect, fencepost.store_result;
+DROP FUNCTION fencepost.keep_used_effect, fencepost.store_result, fencepost.fence_jobs;
 DROP TABLE fencepost.effect_users;
 ALTER TABLE fencepost.side_effects ENABLE TRIGGER gate;
 ALTER TABLE fencepost.side_effects DROP COLUMN content_hash;

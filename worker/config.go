@@ -26,7 +26,7 @@ const maxConcurrency = 100_000
 
 // Config adjusts a [Worker]. The zero value is ready for use.
 type Config struct {
-	// Concurrency is how many jobs run at once, at most 100,000. The default is
+	// Concurrency is how many jobs run at once, at most 100,000; a batch counts as one. The default is
 	// the pool's MaxConns less the two connections that the worker holds. Set it
 	// higher for handlers that mostly wait on something other than the database.
 	Concurrency int
@@ -66,8 +66,11 @@ type Config struct {
 	// each environment that shares a provider account its own, and never change it.
 	Namespace string
 
-	// Middleware wraps every handler, outermost first.
+	// Middleware wraps every handler, outermost first. In a batch it runs for
+	// each job; see [HandleBatch].
 	Middleware []Middleware
+	// BatchMiddleware wraps each call of a batch handler, inside Middleware.
+	BatchMiddleware []BatchMiddleware
 	// OnDead is called after a job's death has committed, by the worker that ran
 	// its last attempt or that reaped it, whether or not it handles the kind. Its
 	// context ends after 10 seconds. Eight calls run at once. A crash, a backlog of
@@ -96,7 +99,7 @@ func (c Config) resolved(pool *pgxpool.Pool) (Config, error) {
 	c.ShutdownGrace = cmp.Or(c.ShutdownGrace, 20*time.Second)
 	c.Queues = append([]string{}, c.Queues...) // not nil, which SQL would take for NULL
 	c.QueueCaps = maps.Clone(c.QueueCaps)
-	c.Middleware = slices.Clone(c.Middleware)
+	c.Middleware, c.BatchMiddleware = slices.Clone(c.Middleware), slices.Clone(c.BatchMiddleware)
 
 	var retentionErr error
 	c.Retention, retentionErr = c.Retention.resolved()
@@ -112,6 +115,9 @@ func (c Config) resolved(pool *pgxpool.Pool) (Config, error) {
 	}
 	if slices.ContainsFunc(c.Middleware, func(m Middleware) bool { return m == nil }) {
 		errs = append(errs, errors.New("Middleware holds a nil function"))
+	}
+	if slices.ContainsFunc(c.BatchMiddleware, func(m BatchMiddleware) bool { return m == nil }) {
+		errs = append(errs, errors.New("BatchMiddleware holds a nil function"))
 	}
 	for _, queue := range c.Queues {
 		errs = append(errs, input.Label("queue in Queues", queue))

@@ -45,7 +45,7 @@ func runningAttempt(ctx context.Context, caller string) (*execute.Attempt, error
 	a := execute.AttemptFrom(ctx)
 	switch {
 	case a == nil:
-		return nil, retry.Permanent(fmt.Errorf("fencepost: %s needs the context that a worker passed to the handler of a single job", caller))
+		return nil, retry.Permanent(fmt.Errorf("fencepost: %s needs the context that a worker passed to the handler of a single job; in a batch, use worker.ForJob", caller))
 	case a.Lost():
 		return nil, ErrLeaseLost
 	}

@@ -19,7 +19,8 @@ import (
 // a database; none of them is a leader.
 type Worker struct {
 	engineRef
-	middleware []Middleware
+	middleware      []Middleware
+	batchMiddleware []BatchMiddleware
 }
 
 // engineRef keeps the embedded field unexported.
@@ -36,7 +37,7 @@ func New(pool *pgxpool.Pool, cfg Config) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Worker{engineRef: engine.New(cfg.forEngine(pool)), middleware: cfg.Middleware}, nil
+	return &Worker{engineRef: engine.New(cfg.forEngine(pool)), middleware: cfg.Middleware, batchMiddleware: cfg.BatchMiddleware}, nil
 }
 
 // Handle makes w run the jobs of a kind with fn. Call it before Run or Drain,

@@ -37,7 +37,7 @@ var (
 	// ErrTimeout means that no signal came in time. Every replay of the wait returns it too.
 	ErrTimeout = errors.New("fencepost: the wait timed out")
 
-	errNoJob = errors.New("fencepost: a workflow call needs the context that a worker passed to the handler of a single job")
+	errNoJob = errors.New("fencepost: a workflow call needs the context that a worker passed to the handler of a single job; in a batch, use worker.ForJob")
 )
 
 // attemptFor returns the attempt that a call with this key acts for.

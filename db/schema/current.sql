@@ -1071,6 +1071,20 @@ BEGIN
 END
 $$;
 
+-- The gate's check and lock, for jobs of a batch that the transaction's rows do not name.
+-- It is sent with COMMIT.
+CREATE FUNCTION fencepost.fence_jobs(jobs bigint[], fencing bigint[], leases bigint[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    FOR i IN 1 .. cardinality(jobs) LOOP
+        PERFORM FROM fencepost.jobs j WHERE j.id = jobs[i] AND j.fencing_token = fencing[i] AND j.lease_token = leases[i] FOR KEY SHARE;
+        IF NOT FOUND THEN
+            RAISE EXCEPTION 'fencepost: token % no longer owns job %', fencing[i], jobs[i] USING ERRCODE = 'FP001';
+        END IF;
+    END LOOP;
+END
+$$;
+
 -- Stores the result in the row that this transaction inserted. It goes by the
 -- row's address: under SERIALIZABLE, a scan of the table or of an index would
 -- conflict with every other transaction that inserts nearby.

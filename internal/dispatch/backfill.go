@@ -29,9 +29,9 @@ func newBackfill(timeout time.Duration) backfill {
 	return backfill{batchsize.New(1, 200, timeout), &report.Caller{Name: "Limits.Key", Patience: keyPatience}}
 }
 
-// CallbackHealth says whether a kind's Limits.Key or retry policy is blocked. Any goroutine may call it.
+// CallbackHealth says whether a kind's Limits.Key, GroupBy or retry policy is blocked. Any goroutine may call it.
 func (d *Dispatcher) CallbackHealth() error {
-	return errors.Join(d.backfill.keyFuncs.Health(), d.cfg.Runner.Policies.Health())
+	return errors.Join(d.backfill.keyFuncs.Health(), d.batches.keyFuncs.Health(), d.cfg.Runner.Policies.Health())
 }
 
 // limitKeys keys one batch of such jobs, if heads shows any, and returns how many.

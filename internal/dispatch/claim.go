@@ -15,8 +15,10 @@ import (
 type claim struct {
 	params store.ClaimParams
 	search search
-	sent   time.Time
-	rows   []store.ClaimRow
+	// filling is set if the claim is for the batches of one kind, and not for free slots.
+	filling *gatherer
+	sent    time.Time
+	rows    []store.ClaimRow
 }
 
 func (c *claim) step(ctx context.Context) store.Step {
@@ -86,12 +88,18 @@ func (d *Dispatcher) newClaim() *claim {
 		LeaseToken: lease.NewToken(), Owner: d.cfg.WorkerID, LeaseUs: d.cfg.Runner.Leases.Duration().Microseconds(),
 		Slots: int32(min(d.claimable(), d.claims.size.Get())),
 	}}
+	if c.filling = d.batches.toFill(); c.filling != nil {
+		c.params.Slots = int32(min(c.filling.wanted, d.suspects.room(), d.claims.size.Get()))
+		c.search = d.cursors.planKind(&c.params, c.filling.source, c.sent)
+		return c
+	}
 	c.search = d.cursors.plan(&c.params, c.sent)
 	return c
 }
 
 // start runs the jobs of a claim that has committed, and plans the next poll.
 func (d *Dispatcher) start(ctx context.Context, c *claim) {
+	var forBatches []*store.ClaimRow
 	for i := range c.rows {
 		row := &c.rows[i]
 		h := d.cfg.Handlers[row.Kind]
@@ -101,7 +109,11 @@ func (d *Dispatcher) start(ctx context.Context, c *claim) {
 		var x *execute.Execution
 		group := d.suspects.groupSize(row.SharedCrashes)
 		switch {
-		case d.suspects.full(group):
+		// A suspect is a batch by itself.
+		case h.Batching != nil && group == noGroup:
+			forBatches = append(forBatches, row)
+			continue
+		case d.suspects.full(group), c.filling != nil && !d.slots.hasRoom(c.filling.queue):
 			d.lost.addUnstarted(lease.Claim{JobID: row.ID, FencingToken: row.FencingToken, LeaseToken: c.params.LeaseToken})
 			continue
 		case group == alone:
@@ -114,8 +126,11 @@ func (d *Dispatcher) start(ctx context.Context, c *claim) {
 		d.suspects.add(x, group)
 		d.slots.take(x, d.cursors.advance(row, c.sent))
 	}
+	d.gather(ctx, c, forBatches)
 	d.claims.note(c)
-	d.polls.afterClaim(len(c.rows), c.full())
+	if c.filling == nil {
+		d.polls.afterClaim(len(c.rows), c.full())
+	}
 	// What an empty lane was given is left for the other due lanes.
 	if c.markEmpty() && d.cursors.anyDue(c.sent) {
 		d.polls.mayHaveWork = true

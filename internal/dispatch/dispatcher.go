@@ -63,6 +63,7 @@ type Dispatcher struct {
 	flusher  completionFlusher
 	lost     lostClaims
 	suspects suspects
+	batches  batches
 	backfill backfill
 	outage   outage
 
@@ -81,7 +82,7 @@ func New(cfg Config) *Dispatcher {
 		cfg: cfg, kinds: slices.AppendSeq([]string{}, maps.Keys(cfg.Handlers)),
 		slots: slots, cursors: newCursors(cfg.Handlers, cfg.Serves, slots), polls: newPollTimer(cfg.PollInterval),
 		claims: newClaimPace(min(cfg.Runner.Leases.Duration(), timeout) / 4), outcomes: newOutcomes(timeout),
-		suspects: newSuspects(cfg.Concurrency), backfill: newBackfill(timeout), timer: time.NewTimer(0),
+		suspects: newSuspects(cfg.Concurrency), batches: newBatches(), backfill: newBackfill(timeout), timer: time.NewTimer(0),
 	}
 }
 
@@ -92,12 +93,13 @@ func (d *Dispatcher) Serving() bool { return d.serving.Load() }
 func (d *Dispatcher) Running() int { return int(d.slots.count.Load()) }
 
 func (d *Dispatcher) situation() situation {
+	filling := d.batches.toFill() != nil
 	return situation{
 		resumeAt: d.outage.resumeAt, retryLockedAt: d.outcomes.retryLockedAt(), flushAt: d.flusher.dueAt(),
 		handBackAt: d.lost.dueAt(), expectStartAt: d.claims.nextStartAt, pollAt: d.polls.at,
 		freeSlots: d.claimable(), concurrency: d.cfg.Concurrency, stopping: d.stopping, hasOutcomes: len(d.outcomes.ready) > 0,
-		mayHaveWork: d.polls.mayHaveWork, notified: d.polls.notified, roundsTurn: d.roundsTurn,
-		backlog: d.claims.fullInARow > 0, claimedAt: d.claims.endedAt,
+		mayHaveWork: d.polls.mayHaveWork || filling, notified: d.polls.notified, roundsTurn: d.roundsTurn,
+		backlog: d.claims.fullInARow > 0 && !filling, claimedAt: d.claims.endedAt,
 		onlySuspectLeft: d.suspects.waiting != nil && d.cfg.Runner.Leases.Len() == 1 && !d.lost.unchecked(),
 	}
 }
@@ -109,7 +111,7 @@ func (d *Dispatcher) step(ctx context.Context) (acted bool, wakeAt time.Time) {
 	action, wakeAt := next(d.situation(), now)
 	switch action {
 	case doWait:
-		return false, wakeAt
+		return false, clock.Earliest(wakeAt, d.batches.readyAt)
 	case doBeginAlone:
 		d.suspects.beginWaiting()
 	case doRetryLocked:
@@ -143,6 +145,7 @@ func (d *Dispatcher) collect(ctx context.Context) bool {
 	d.collectFlushed(ctx)
 	updates := d.cfg.Inbox.take()
 	for _, u := range updates {
+		queue := d.slots.held[u.Execution].name
 		if u.Returned {
 			d.slots.release(u.Execution)
 			d.polls.mayHaveWork = true
@@ -150,10 +153,14 @@ func (d *Dispatcher) collect(ctx context.Context) bool {
 		if u.Decided {
 			d.suspects.remove(u.Execution)
 			for _, a := range u.Execution.Attempts {
-				d.queueOutcome(a)
+				if a.Regroup == 0 {
+					d.queueOutcome(a)
+				}
 			}
+			d.regroup(u.Execution, queue)
 		}
 	}
+	d.startBatches(ctx)
 	return len(updates) > 0
 }
 

@@ -23,6 +23,7 @@ func (d *Dispatcher) Run(stop context.Context) error {
 // Drain works jobs until none is due or running. If stop ends first, it shuts down and returns stop's error.
 func (d *Dispatcher) Drain(stop context.Context) error {
 	finished := false
+	d.batches.hurry = true
 	err := d.serve(stop, func(ctx context.Context) (_ bool, err error) {
 		finished, err = d.drained(ctx)
 		return finished, err
@@ -36,7 +37,7 @@ func (d *Dispatcher) Drain(stop context.Context) error {
 // RunOne makes one attempt at a queued job, due or not, and claims no other.
 func (d *Dispatcher) RunOne(stop context.Context, jobID int64) error {
 	ctx := context.WithoutCancel(stop)
-	d.stopping = true
+	d.stopping, d.batches.hurry = true, true
 	c := d.newClaim()
 	if err := d.cfg.Conn.Write(ctx, c.stepForJob(ctx, jobID, d.kinds)); err != nil {
 		return fmt.Errorf("fencepost: claim job %d: %w", jobID, err)
@@ -116,7 +117,7 @@ func (d *Dispatcher) AllStuck() error {
 // shutDown lets running jobs finish, then cancels them, then takes the jobs from
 // handlers that do not listen. Leases are renewed throughout.
 func (d *Dispatcher) shutDown(ctx context.Context) error {
-	d.stopping = true
+	d.stopping, d.batches.closed = true, true
 	d.suspects.cancelWaiting(job.ErrShutdown)
 	d.workUntil(ctx, time.Now().Add(d.cfg.ShutdownGrace), d.noLeases)
 	for x := range d.slots.held {

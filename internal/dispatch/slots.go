@@ -22,6 +22,7 @@ type slots struct {
 }
 
 type queueSlots struct {
+	name string
 	held int
 	// lastStarted is unique, and negative until the queue has started a job.
 	lastStarted int64
@@ -34,7 +35,7 @@ func newSlots(total int, caps map[string]int) *slots {
 // queue finds or adds a queue.
 func (s *slots) queue(name string) *queueSlots {
 	if s.queues[name] == nil {
-		s.queues[name] = &queueSlots{lastStarted: -int64(len(s.queues)) - 1}
+		s.queues[name] = &queueSlots{name: name, lastStarted: -int64(len(s.queues)) - 1}
 	}
 	return s.queues[name]
 }
@@ -43,6 +44,9 @@ func (s *slots) free() int { return s.total - len(s.held) }
 
 // freeFor is how many more slots the queue's cap lets it take.
 func (s *slots) freeFor(name string) int { return cmp.Or(s.caps[name], s.total) - s.queue(name).held }
+
+// hasRoom reports whether an execution of the queue could start now.
+func (s *slots) hasRoom(queue string) bool { return s.free() > 0 && s.freeFor(queue) > 0 }
 
 func (s *slots) take(x *execute.Execution, queue string) {
 	q := s.queue(queue)
@@ -74,13 +78,12 @@ const maxQueues = 1 << 30
 func (s *slots) divide(jobs int32, names []string) map[string]int32 {
 	type part struct {
 		*queueSlots
-		name        string
 		free, given int
 	}
 	parts, quotas := make([]part, len(names)), make(map[string]int32, len(names))
 	left, level := 0, s.total
 	for i, name := range names {
-		parts[i] = part{queueSlots: s.queue(name), name: name, free: max(0, s.freeFor(name))}
+		parts[i] = part{queueSlots: s.queue(name), free: max(0, s.freeFor(name))}
 		left, level = left+parts[i].free, min(level, parts[i].held)
 	}
 	slices.SortFunc(parts, func(a, b part) int { return cmp.Compare(a.lastStarted, b.lastStarted) })

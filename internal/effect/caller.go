@@ -177,6 +177,9 @@ func (o *loneCall) Log(ctx context.Context, level slog.Level, event string, attr
 // deadline of its own: the others end with their owner's lease.
 func (e *effect) inside(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx = context.WithValue(ctx, insideKey{}, e)
+	if batch, ok := e.owner.(*BatchOwner); ok && e.method == methodOnce {
+		return batch.untilLoss(ctx)
+	}
 	o, lone := e.owner.(*loneCall)
 	if !lone {
 		return ctx, func() {}

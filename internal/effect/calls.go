@@ -81,6 +81,21 @@ func (c *Calls) addDone(id ID) int {
 	return c.successes[id]
 }
 
+// addItem is addDone for an item of a call with many, where a repeated scope is no mistake.
+func (c *Calls) addItem(id ID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.done = append(c.done[max(0, len(c.done)+1-mostDone):], id)
+	delete(c.unsettled, id)
+}
+
+// Restart prepares for a handler that runs from the top again, and so repeats its keys.
+func (c *Calls) Restart() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.successes = nil
+}
+
 func (c *Calls) addUnsettled(id ID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

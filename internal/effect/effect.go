@@ -54,6 +54,8 @@ type effect struct {
 	env    *Env
 	writer lease.Claim
 	method string
+	// each is true for a call with many items. Its Scope is then the first item's.
+	each bool
 	// replayed is set once the call has found its work already done.
 	replayed bool
 	// stale is set once the call has been reported as a stale write.
@@ -70,8 +72,11 @@ func newEffect(ctx context.Context, method string, req Request) (*effect, error)
 	}
 	e := &effect{Request: req, owner: owner, env: owner.Env(), writer: owner.Writer(), method: method}
 	e.Isolation = cmp.Or(e.Isolation, pgx.ReadCommitted)
-	if outer, ok := ctx.Value(insideKey{}).(*effect); ok && outer.owner == owner {
+	if outer, ok := ctx.Value(insideKey{}).(*effect); ok && overlap(outer.owner, owner) {
 		e.Invalid = fmt.Errorf("ledger calls do not nest, and this one is inside %q", outer.Key)
+	}
+	if _, batch := owner.(*BatchOwner); batch && e.Scope == "" && e.Invalid == nil {
+		e.Invalid = errBatchNeedsScope
 	}
 	if e.Invalid != nil {
 		return nil, retry.Permanent(e.wrap(e.Invalid))
@@ -87,7 +92,7 @@ func trace[T any](ctx context.Context, e *effect, before, after Point, body func
 	defer func() { end(outcome) }()
 
 	v, err := body(traced)
-	if err == nil && e.owner.Calls().addDone(ID(e.id())) == 2 && e.replayed {
+	if err == nil && !e.each && e.owner.Calls().addDone(ID(e.id())) == 2 && e.replayed {
 		e.warnOfReuse(ctx)
 	}
 	switch {

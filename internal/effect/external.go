@@ -55,14 +55,18 @@ type try struct {
 	number int32
 }
 
-// recordIntent commits the intent to call, or returns the stored result and sets
-// e.replayed, or says why no call may be made.
-func (e *effect) recordIntent(ctx context.Context, decodeProblem func([]byte) string) (try, []byte, error) {
-	w, id := e.writer, e.id()
-	t := try{effect: e, number: 1, call: Call{FencingToken: w.FencingToken, IdempotencyKey: ScopedKey(e.env.KeyNamespace(), e.Scope, e.Key)}}
+func (e *effect) firstTry() try {
+	t := try{effect: e, number: 1, call: Call{FencingToken: e.writer.FencingToken, IdempotencyKey: ScopedKey(e.env.KeyNamespace(), e.Scope, e.Key)}}
 	if e.Scope == "" {
 		t.call.IdempotencyKey = e.owner.OwnIdempotencyKey(e.Key)
 	}
+	return t
+}
+
+// recordIntent commits the intent to call, or returns the stored result and sets
+// e.replayed, or says why no call may be made.
+func (e *effect) recordIntent(ctx context.Context, decodeProblem func([]byte) string) (try, []byte, error) {
+	t := e.firstTry()
 	if row, found := e.replayPreloaded(ctx); found {
 		return t, row.Result, e.matches(row)
 	}
@@ -74,39 +78,56 @@ func (e *effect) recordIntent(ctx context.Context, decodeProblem func([]byte) st
 	if lt.fresh {
 		return t, nil, t.commitIntent(ctx, lt)
 	}
-	if err := e.matches(row); err != nil {
-		return t, nil, err
+	steps, refusal := t.decide(ctx, row, decodeProblem)
+	switch {
+	case e.replayed:
+		return t, row.Result, e.keepReplayed(ctx, lt, row)
+	case refusal == nil:
+		return t, nil, t.commitIntent(ctx, lt, steps...)
+	case len(steps) > 0:
+		if err := lt.commit(ctx, steps...); err != nil {
+			return t, nil, e.explain(ctx, e.wrap(fmt.Errorf("record the doubt: %w", err)), lt.broken)
+		}
 	}
+	return t, nil, refusal
+}
 
+// decide looks at the locked row of an earlier try. It sets t.replayed, or says why no call
+// may be made, or else makes t the next try. The steps write down what it decided.
+func (t *try) decide(ctx context.Context, row store.GetEffectRow, decodeProblem func([]byte) string) (steps []store.Step, refusal error) {
+	e, w, id := t.effect, t.writer, t.id()
+	if err := e.matches(row); err != nil {
+		return nil, err
+	}
 	t.number = row.Tries + 1
 	t.call.IdempotencyKey = row.IdempotencyKey
 	t.call.InDoubt = row.State != stateNotApplied
 	t.call.SinceFirstTry = time.Duration(row.AgeUs) * time.Microsecond
 	switch {
 	case row.State == stateDone && row.Result == nil:
-		return t, nil, e.park(ctx, lt, "", e.resultLost(row.LastError))
+		return e.park(ctx, ""), e.resultLost(row.LastError)
 	// Only an operator's answer leaves a row without a lease. A mistyped one must not be final.
 	case row.State == stateDone && row.LeaseToken == 0 && decodeProblem(row.Result) != "":
 		why := decodeProblem(row.Result)
-		return t, nil, e.park(ctx, lt, why, e.resultLost(why))
+		return e.park(ctx, why), e.resultLost(why)
 	case row.State == stateDone:
 		e.replayed = true
-		return t, row.Result, e.keepReplayed(ctx, lt, row)
+		return nil, nil
 	case row.State == stateCalling && row.WriterLive && (row.JobID != w.JobID || row.LeaseToken != w.LeaseToken):
-		return t, nil, e.inProgress(row.JobID)
+		return nil, e.inProgress(row.JobID)
 	case t.call.InDoubt && e.AtMostOnce:
-		return t, nil, e.park(ctx, lt, "", e.inDoubt("AtMostOnce forbids another try"))
+		return e.park(ctx, ""), e.inDoubt("AtMostOnce forbids another try")
 	case t.call.InDoubt && e.ResendWithin > 0 && t.call.SinceFirstTry > e.ResendWithin:
-		return t, nil, e.park(ctx, lt, "", e.inDoubt(fmt.Sprintf("its first try was %s ago, beyond ResendWithin(%s)",
-			t.call.SinceFirstTry.Round(time.Millisecond), e.ResendWithin)))
+		return e.park(ctx, ""), e.inDoubt(fmt.Sprintf("its first try was %s ago, beyond ResendWithin(%s)",
+			t.call.SinceFirstTry.Round(time.Millisecond), e.ResendWithin))
 	}
 	// The row is about to name this job, and the one that tried before still needs it.
-	return t, nil, t.commitIntent(ctx, lt, append(e.keepFor(ctx, row, row.JobID), func(q *store.Queries) error {
+	return append(e.keepFor(ctx, row, row.JobID), func(q *store.Queries) error {
 		return q.CallAgain(ctx, store.CallAgainParams{
 			JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, Attempt: w.Attempt, Scope: id.Scope, Key: id.Key,
 			IdleMs: e.idleMillis(),
 		})
-	})...)
+	}), nil
 }
 
 func (t try) commitIntent(ctx context.Context, lt *ledgerTx, last ...store.Step) error {
@@ -124,19 +145,15 @@ func (t try) commitIntent(ctx context.Context, lt *ledgerTx, last ...store.Step)
 	return t.explain(ctx, t.wrap(fmt.Errorf("record the intent: %w", err)), lt.broken)
 }
 
-// park notes that the job waits for an operator's answer, and returns why. With
+// park returns the step which notes that the job waits for an operator's answer. With
 // a decodeProblem, it also takes back the result of the last answer.
-func (e *effect) park(ctx context.Context, lt *ledgerTx, decodeProblem string, why error) error {
+func (e *effect) park(ctx context.Context, decodeProblem string) []store.Step {
 	w, id := e.writer, e.id()
-	err := lt.commit(ctx, func(q *store.Queries) error {
+	return []store.Step{func(q *store.Queries) error {
 		return q.ParkOnCall(ctx, store.ParkOnCallParams{
 			JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, Scope: id.Scope, Key: id.Key, DecodeProblem: decodeProblem,
 		})
-	})
-	if err != nil {
-		return e.explain(ctx, e.wrap(fmt.Errorf("record the doubt: %w", err)), lt.broken)
-	}
-	return why
+	}}
 }
 
 func (e *effect) inDoubt(why string) error {

@@ -39,7 +39,7 @@ func (e *effect) keepReplayed(ctx context.Context, lt *ledgerTx, row store.GetEf
 	if request := e.owner.OwnScope(); e.writer.JobID == 0 && request != "" && e.Scope != "" {
 		steps = e.keep(ctx, store.KeepEffectParams{Request: request})
 	}
-	if len(steps) == 0 {
+	if len(steps)+len(lt.fence) == 0 {
 		return nil
 	}
 	if err := lt.commit(ctx, steps...); err != nil {

@@ -61,34 +61,47 @@ type ledgerTx struct {
 	fresh bool
 	// address is the ctid of that row.
 	address string
+	// fence is the steps that come before every commit, for a transaction of several jobs.
+	fence []store.Step
 	// broken is true if the connection was lost; it is known after close.
 	broken bool
 }
 
 // open begins a transaction and takes the effect's key. If the key was taken
 // already, it returns that row, locked if the effect is an external call.
-func (e *effect) open(ctx context.Context, idempotencyKey string) (*ledgerTx, store.GetEffectRow, error) {
+func (e *effect) open(ctx context.Context, idempotencyKey string) (lt *ledgerTx, row store.GetEffectRow, err error) {
+	lt, err = e.begin(ctx, func(lt *ledgerTx) (err error) {
+		row, err = e.takeKey(ctx, lt, idempotencyKey)
+		return err
+	})
+	if batch, ok := e.owner.(*BatchOwner); ok && err == nil {
+		lt.fence = batch.shareRows(ctx, e.Key, e.Scope)
+	}
+	return lt, row, err
+}
+
+// begin borrows a connection for take, which begins the transaction.
+func (e *effect) begin(ctx context.Context, take func(*ledgerTx) error) (*ledgerTx, error) {
 	// Nothing has happened yet, so it is safe to go through connections that a
 	// restart or failover has spoiled, and to start over after a lost race.
 	for tries, most := 1, 0; ; tries++ {
 		tx, err := e.pool().borrow(ctx)
 		if err != nil {
-			return nil, store.GetEffectRow{}, e.explain(ctx, e.wrap(err), false)
+			return nil, e.explain(ctx, e.wrap(err), false)
 		}
 		lt := &ledgerTx{tx: tx}
-		row, err := e.takeKey(ctx, lt, idempotencyKey)
-		if err == nil {
-			return lt, row, nil
+		if err = take(lt); err == nil {
+			return lt, nil
 		}
 		lt.readOnly = store.Code(err) == store.CodeReadOnly
 		most = max(most, e.pool().size())
 		lt.close(ctx)
 		again := lt.broken || store.Code(err) == store.CodeSerialization || errors.Is(err, pgx.ErrNoRows)
 		if e.stale {
-			return nil, row, err
+			return nil, err
 		}
 		if !again || ctx.Err() != nil || tries > most {
-			return nil, row, e.explain(ctx, e.wrap(err), lt.broken)
+			return nil, e.explain(ctx, e.wrap(err), lt.broken)
 		}
 	}
 }
@@ -114,12 +127,8 @@ func (e *effect) takeKey(ctx context.Context, lt *ledgerTx, idempotencyKey strin
 
 	// These are statements of their own because the insert's snapshot is older
 	// than the commit of a rival that it waited for.
-	ownership, err := e.owner.CheckOwnership(ctx, lt.tx)
-	if err != nil {
+	if err := e.checkOwner(ctx, lt); err != nil {
 		return row, err
-	}
-	if ownership.Reason != "" {
-		return row, e.reportStale(ctx, ownership)
 	}
 	q := store.On(lt.tx)
 	if e.method == methodExternal {
@@ -128,6 +137,15 @@ func (e *effect) takeKey(ctx context.Context, lt *ledgerTx, idempotencyKey strin
 		}
 	}
 	return q.GetEffect(ctx, id)
+}
+
+// checkOwner returns ErrLeaseLost unless the owner's lease is live.
+func (e *effect) checkOwner(ctx context.Context, lt *ledgerTx) error {
+	ownership, err := e.owner.CheckOwnership(ctx, lt.tx)
+	if err == nil && ownership.Reason != "" {
+		return e.reportStale(ctx, ownership)
+	}
+	return err
 }
 
 // commit runs the last steps, the seal and COMMIT, and closes lt.
@@ -140,7 +158,7 @@ func (lt *ledgerTx) commit(ctx context.Context, last ...store.Step) error {
 // sendCommit is commit, for as long as ctx lasts.
 func (lt *ledgerTx) sendCommit(ctx context.Context, last ...store.Step) error {
 	defer lt.close(ctx)
-	return lt.tx.commit(ctx, append(last, seal(ctx))...)
+	return lt.tx.commit(ctx, append(append(last, lt.fence...), seal(ctx))...)
 }
 
 func seal(ctx context.Context) store.Step {

@@ -108,7 +108,7 @@ func (e *effect) once(ctx context.Context, fn txFunc) ([]byte, error) {
 		e.replayed = true
 		return row.Result, err
 	}
-	if err := lt.tx.beforeUser(ctx, lt.storeResult(ctx, ""), seal(ctx)); err != nil {
+	if err := lt.tx.beforeUser(ctx, append([]store.Step{lt.storeResult(ctx, ""), seal(ctx)}, lt.fence...)...); err != nil {
 		lt.close(ctx)
 		return nil, e.explain(ctx, e.wrap(err), lt.broken)
 	}

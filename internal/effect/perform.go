@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -83,31 +84,46 @@ func perform[T any](ctx context.Context, t try, fn func(context.Context, Call) (
 	}
 	panicked = false
 
-	// A refusal joined with a timeout proves nothing about what timed out.
-	notApplied := job.Only[NotAppliedError](callErr)
-	end.message = ""
+	end = t.endingOf(end.result, callErr, keepErr)
+	t.reach(ctx, ExternalBeforeResult)
+	if err := t.record(ctx, end); err != nil {
+		return zero, err
+	}
+	if err := t.errorOf(end, callErr, keepErr); err != nil {
+		return zero, err
+	}
+	return v, nil
+}
+
+// endingOf is how a try ended whose function returned callErr, or a result that could not be kept because of keepErr.
+func (t try) endingOf(result string, callErr, keepErr error) ending {
+	end := ending{state: stateUnknown, result: result}
+	if callErr == nil {
+		end.state = stateDone
+	}
 	if failure := errors.Join(callErr, keepErr); failure != nil {
 		end.message = input.ErrorMessage(failure)
 	}
+	// A refusal joined with a timeout proves nothing about what timed out.
+	notApplied := job.Only[NotAppliedError](callErr)
 	// A try that did nothing clears no doubt about the ones before it.
 	if notApplied && !t.call.InDoubt {
 		end.state = stateNotApplied
 	}
 	end.park = keepErr != nil || end.state == stateUnknown && t.AtMostOnce
-	t.reach(ctx, ExternalBeforeResult)
+	return end
+}
 
-	switch err := t.record(ctx, end); {
-	case err != nil:
-		return zero, err
+// errorOf is what the caller is told once the ending has been recorded.
+func (t try) errorOf(end ending, callErr, keepErr error) error {
+	switch {
 	case keepErr != nil:
 		t.owner.Calls().addUnsettled(ID(t.id()))
-		return zero, retry.Permanent(t.wrap(fmt.Errorf("%w: %w", ErrResultLost, keepErr)))
+		return retry.Permanent(t.wrap(fmt.Errorf("%w: %w", ErrResultLost, keepErr)))
 	case end.park:
-		return zero, errors.Join(t.inDoubt("AtMostOnce forbids another try"), callErr)
-	case callErr != nil:
-		return zero, callErr
+		return errors.Join(t.inDoubt("AtMostOnce forbids another try"), callErr)
 	}
-	return v, nil
+	return callErr
 }
 
 var errSuperseded = errors.New("another caller or an operator has taken over the call")
@@ -118,7 +134,7 @@ func (t try) record(ctx context.Context, end ending) error {
 	limit, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(recordTimeout, time.Until(t.owner.Until())))
 	defer cancel()
 	err := backoff.Retry(func() error {
-		err := t.write(limit, end)
+		err := writeEndings(limit, []try{t}, []ending{end})
 		if code := store.Code(err); code == codeUntranslatable || code == codeNotInEncoding {
 			end = end.inASCII()
 		}
@@ -131,15 +147,21 @@ func (t try) record(ctx context.Context, end ending) error {
 		return nil
 	}
 
-	// The operator who resolves the doubt will want to know what this worker saw.
-	t.owner.Log(ctx, slog.LevelError, "call_outcome_not_recorded", slog.String("scope", t.id().Scope), slog.String("key", t.Key),
-		slog.String("idempotency_key", t.call.IdempotencyKey), slog.String("outcome", end.state))
+	t.logUnrecorded(ctx, end)
 	return t.explain(ctx, t.wrap(fmt.Errorf("record the outcome: %w", err)), true)
 }
 
-func (t try) write(ctx context.Context, end ending) error {
+// logUnrecorded tells the operator who will resolve the doubt what this worker saw.
+func (t try) logUnrecorded(ctx context.Context, end ending) {
+	t.owner.Log(ctx, slog.LevelError, "call_outcome_not_recorded", slog.String("scope", t.id().Scope), slog.String("key", t.Key),
+		slog.String("idempotency_key", t.call.IdempotencyKey), slog.String("outcome", end.state))
+}
+
+// writeEndings stores how the tries ended, in one transaction.
+func writeEndings(ctx context.Context, tries []try, ends []ending) error {
+	env := tries[0].env
 	// The deadline starts afterwards: giving up would lose the place in a busy pool's queue.
-	conn, err := t.env.Borrower.Acquire(ctx, t.env.Pool)
+	conn, err := env.Borrower.Acquire(ctx, env.Pool)
 	if err != nil {
 		return err
 	}
@@ -147,21 +169,24 @@ func (t try) write(ctx context.Context, end ending) error {
 	defer cancel()
 	defer conn.Release() // which closes a connection that is left in a transaction
 
-	w, id := t.writer, t.id()
-	var changed int64
+	changed := make([]int64, len(tries))
 	var p store.Pipeline
 	p.Begin(pgx.ReadCommitted)
-	p.Add(func(q *store.Queries) (err error) {
-		changed, err = q.EndCall(ctx, store.EndCallParams{
-			JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, IdleMs: t.idleMillis(),
-			Scope: id.Scope, Key: id.Key, Try: t.number, State: end.state, Result: end.result, LastError: end.message, Park: end.park,
+	for i, t := range tries {
+		w, id, end := t.writer, t.id(), ends[i]
+		p.Add(func(q *store.Queries) (err error) {
+			changed[i], err = q.EndCall(ctx, store.EndCallParams{
+				JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, IdleMs: t.idleMillis(),
+				Scope: id.Scope, Key: id.Key, Try: t.number, State: end.state, Result: end.result, LastError: end.message, Park: end.park,
+			})
+			return err
 		})
-		return err
-	}, func(q *store.Queries) error { return q.SealLedger(ctx) })
+	}
+	p.Add(seal(ctx))
 	p.Commit()
 	_, err = p.Send(ctx, conn.Conn())
 	// With no row to match, the gate may never have been armed, and the seal fails.
-	if changed == 0 && (err == nil || store.Code(err) == store.CodeTampered) {
+	if slices.Contains(changed, 0) && (err == nil || store.Code(err) == store.CodeTampered) {
 		return errSuperseded
 	}
 	return err

@@ -36,7 +36,7 @@ func Fenced(ctx context.Context, owner Owner) error {
 
 // Inside returns the key of the ledger call whose function was given ctx, if there is one.
 func Inside(ctx context.Context) (key string, inside bool) {
-	if outer, ok := ctx.Value(insideKey{}).(*effect); ok && outer.owner == OwnerFrom(ctx) {
+	if outer, ok := ctx.Value(insideKey{}).(*effect); ok && overlap(outer.owner, OwnerFrom(ctx)) {
 		return outer.Key, true
 	}
 	return "", false

@@ -24,15 +24,26 @@ type Attempt struct {
 	// Waits holds the waits that the handler has looked at.
 	Waits wait.Set
 
-	execution        *Execution
+	// Regroup is set in place of Outcome if the job's batch must be called again.
+	Regroup Regroup
+
+	// execution changes when a job of a batch kind joins a batch, and call with each call of its handler.
+	execution        atomic.Pointer[Execution]
+	call             atomic.Pointer[effect.BatchOwner]
 	result, progress atomic.Pointer[string]
 }
 
 // Context is the handler's, for reports about the attempt.
-func (a *Attempt) Context() context.Context { return a.execution.ctx }
+func (a *Attempt) Context() context.Context { return a.execution.Load().ctx }
 
 // Ran is how long the handler took to reach the outcome.
-func (a *Attempt) Ran() time.Duration { return a.execution.ran }
+func (a *Attempt) Ran() time.Duration { return a.execution.Load().ran }
+
+// Until implements [effect.Owner]. A batch's jobs have no deadline until it begins.
+func (a *Attempt) Until() time.Time {
+	x := a.execution.Load()
+	return x.began.Add(x.handler.Timeout + ReturnGrace)
+}
 
 // classify turns how the handler ended into the attempt's outcome.
 func (a *Attempt) classify(err, cause error, rules job.Rules) job.Outcome {

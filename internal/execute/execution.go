@@ -39,19 +39,26 @@ func (x *Execution) run() {
 	growStack(0)
 	ctx, cancel := context.WithDeadline(x.ctx, x.began.Add(x.handler.Timeout))
 	err := errGoexit
+	var each []error
 	defer func() {
 		if p := recover(); p != nil {
 			err = job.Panicked(p)
 		}
-		x.returned(err, context.Cause(ctx))
+		x.returned(err, each, context.Cause(ctx))
 		cancel()
 	}()
 	for _, a := range x.Attempts {
 		a.Log(ctx, slog.LevelDebug, "execution_started")
 	}
-	result := x.handler.Work(ctx, x.Attempts)
+	var result error
+	var results []error
+	if b := x.handler.Batching; b != nil {
+		results = b.Work(ctx, x.Attempts)
+	} else {
+		result = x.handler.Work(ctx, x.Attempts)
+	}
 	x.runner.Env.Reach(ctx, effect.Boundary{Point: effect.HandlerReturned})
-	err = result
+	err, each = result, results
 }
 
 // runAfter is run for an execution that waits for begun, and whose leases therefore have no deadline.
@@ -64,9 +71,14 @@ func (x *Execution) runAfter(begun <-chan struct{}) {
 	x.began = time.Now()
 	x.mu.Unlock()
 	if cause := context.Cause(x.ctx); cause != nil {
-		x.returned(cause, cause)
+		x.returned(cause, nil, cause)
 		return
 	}
+	x.runTimed()
+}
+
+// runTimed is run for an execution whose leases have no deadline.
+func (x *Execution) runTimed() {
 	defer time.AfterFunc(x.handler.Timeout+ReturnGrace, x.Overran).Stop()
 	x.run()
 }
@@ -81,10 +93,16 @@ func growStack(i int) byte {
 	return frame[len(frame)-1-i]
 }
 
-// returned frees the slot, and gives the outcomes unless Abandon has.
-func (x *Execution) returned(err, cause error) {
+// returned frees the slot, and gives the outcomes unless Abandon has. each is a batch's
+// error for each job, if its handler got that far.
+func (x *Execution) returned(err error, each []error, cause error) {
 	// Before the lock, since it runs the user's error methods and retry policy.
-	outcomes := x.classify(err, cause, x.handler.Rules)
+	var outcomes []job.Outcome
+	if x.handler.Batching == nil {
+		outcomes = x.classify(err, cause, x.handler.Rules)
+	} else {
+		outcomes = x.classifyBatch(err, each, cause)
+	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	first := x.decide(outcomes)
@@ -121,6 +139,11 @@ func (x *Execution) Abandon(cause error) {
 // classifyAbandoned runs on the watchdog, which the user's retry policy must not
 // block. The default policy stands in for one that does not answer.
 func (x *Execution) classifyAbandoned(cause error) []job.Outcome {
+	if len(x.Attempts) > 1 && !errors.Is(cause, job.ErrShutdown) {
+		// Nothing says which job is stuck. With no outcome the leases expire, as in a
+		// crash that the jobs shared, and the rules for those find it.
+		return make([]job.Outcome, len(x.Attempts))
+	}
 	var outcomes []job.Outcome
 	if x.runner.Policies.Try(func() { outcomes = x.classify(errIgnored, cause, x.handler.Rules) }) {
 		return outcomes
@@ -146,7 +169,9 @@ func (x *Execution) decide(outcomes []job.Outcome) bool {
 	x.decided, x.ran = true, time.Since(x.began)
 	for i, a := range x.Attempts {
 		a.Outcome = outcomes[i]
-		a.MarkEnding()
+		if a.Regroup = regroupOf(a.Outcome.Err); a.Regroup == 0 {
+			a.MarkEnding()
+		}
 	}
 	return true
 }
@@ -154,15 +179,12 @@ func (x *Execution) decide(outcomes []job.Outcome) bool {
 // Cancel ends the handler's context.
 func (x *Execution) Cancel(cause error) { x.cancel(cause) }
 
-// Context implements lease.Holder.
-func (x *Execution) Context() context.Context { return x.ctx }
-
-// LeaseLost implements lease.Holder. The handler goes on while it owns any job.
-func (x *Execution) LeaseLost() {
+// leaseLost lets the handler go on while it owns any job.
+func (x *Execution) leaseLost() {
 	if !slices.ContainsFunc(x.Attempts, func(a *Attempt) bool { return !a.Lost() }) {
 		x.cancel(job.ErrLeaseLost)
 	}
 }
 
-// Overran implements lease.Holder.
+// Overran abandons a handler that has outlasted its timeout.
 func (x *Execution) Overran() { x.Abandon(context.DeadlineExceeded) }

@@ -22,7 +22,7 @@ func (a *Attempt) Result() *string { return a.result.Load() }
 // SetProgress notes JSON to store as the job's progress.
 func (a *Attempt) SetProgress(json string) {
 	if a.progress.Swap(&json) == nil {
-		a.execution.runner.reporting.Store(a, nil)
+		a.execution.Load().runner.reporting.Store(a, nil)
 	}
 }
 

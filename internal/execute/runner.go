@@ -26,8 +26,9 @@ var noDeadline = time.Unix(1<<40, 0)
 type Handler struct {
 	job.Declaration
 	job.Rules
-	// Work runs the jobs of one execution.
-	Work func(ctx context.Context, attempts []*Attempt) error
+	// Work runs the jobs of one execution, unless the kind has Batching.
+	Work     func(ctx context.Context, attempts []*Attempt) error
+	Batching *Batching
 	// LimitKey returns the limit key of stored args, or "" if they have none.
 	LimitKey func(args []byte) string
 }
@@ -51,6 +52,8 @@ type Runner struct {
 	Policies report.Caller
 
 	stuck atomic.Int32
+	// gathering stands in as the execution of the attempts that wait for their batch.
+	gathering *Execution
 	// reporting has, as its keys, the attempts that have reported progress.
 	reporting sync.Map
 }
@@ -79,26 +82,44 @@ func (r *Runner) StartLater(ctx context.Context, h *Handler, rows []store.ClaimR
 
 // hold gives the execution its attempts and its context, and has their leases renewed.
 func (x *Execution) hold(ctx context.Context, rows []store.ClaimRow, leaseToken int64, sent, deadline time.Time) {
-	r := x.runner
 	x.Attempts = make([]*Attempt, len(rows))
-	for i, row := range rows {
-		l := r.Leases.New(lease.Claim{
-			JobID: row.ID, FencingToken: row.FencingToken, LeaseToken: leaseToken, Attempt: row.Attempt, Kind: row.Kind, Queue: row.Queue,
-		}, sent, deadline, x)
-		x.Attempts[i] = &Attempt{JobOwner: effect.NewJobOwner(r.Env, l, row.Seed.Bytes), Job: row, execution: x}
-		if row.InWorkflow && row.FencingToken > 1 {
-			x.Attempts[i].Calls().ExpectReplays()
-		}
+	for i := range rows {
+		x.Attempts[i] = x.newAttempt(&rows[i], leaseToken, sent, deadline)
 	}
-	// Among several jobs, none is the one that a ledger call would act for.
-	var owner effect.Owner
-	if len(rows) == 1 {
-		owner = x.Attempts[0]
-	}
-	// Not a child of ctx, whose lock every execution would then take.
-	x.ctx, x.cancel = context.WithCancelCause(effect.WithOwner(context.WithoutCancel(ctx), owner))
+	x.setContext(ctx)
 	for _, a := range x.Attempts {
 		a.Hold()
 		a.Log(x.ctx, slog.LevelDebug, "lease_acquired")
 	}
 }
+
+func (x *Execution) newAttempt(row *store.ClaimRow, leaseToken int64, sent, deadline time.Time) *Attempt {
+	a := &Attempt{Job: *row}
+	a.execution.Store(x)
+	l := x.runner.Leases.New(lease.Claim{
+		JobID: row.ID, FencingToken: row.FencingToken, LeaseToken: leaseToken, Attempt: row.Attempt, Kind: row.Kind, Queue: row.Queue,
+	}, sent, deadline, holder{a})
+	a.JobOwner = effect.NewJobOwner(x.runner.Env, l, row.Seed.Bytes)
+	if row.InWorkflow && row.FencingToken > 1 {
+		a.Calls().ExpectReplays()
+	}
+	return a
+}
+
+func (x *Execution) setContext(ctx context.Context) {
+	// Among several jobs, the first stands in until [CallBatch] names the owner of each call.
+	// Not a child of ctx, whose lock every execution would then take.
+	x.ctx, x.cancel = context.WithCancelCause(effect.WithOwner(context.WithoutCancel(ctx), x.Attempts[0]))
+}
+
+// holder is an attempt as the [lease.Holder] of its lease.
+type holder struct{ *Attempt }
+
+func (h holder) LeaseLost() {
+	if call := h.call.Load(); call != nil {
+		call.NoteLoss()
+	}
+	h.execution.Load().leaseLost()
+}
+
+func (h holder) Overran() { h.execution.Load().Overran() }

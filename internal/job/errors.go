@@ -33,6 +33,18 @@ func (e CancelError) Error() string { return e.Reason.Error() }
 
 func (e CancelError) Unwrap() error { return e.Reason }
 
+// ItemsError is the failure of some items of a ledger call that has many.
+type ItemsError struct {
+	Text string
+	Errs []error
+	// ByJob has the errors of the items that are jobs of a batch, by the job's id.
+	ByJob map[int64]error
+}
+
+func (e *ItemsError) Error() string { return e.Text }
+
+func (e *ItemsError) Unwrap() []error { return e.Errs }
+
 // PanicError is a panic, or a call of runtime.Goexit, in the user's code.
 type PanicError struct{ Text string }
 

@@ -15,6 +15,7 @@ const (
 	CodeReadOnly        = "25006"
 	CodeNoSchema        = "3F000"
 	CodeSerialization   = "40001"
+	CodeDeadlock        = "40P01"
 	CodeNoPrivilege     = "42501"
 	CodeNoFunction      = "42883"
 	CodeNoTable         = "42P01"

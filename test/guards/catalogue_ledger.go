@@ -22,9 +22,9 @@ func ledgerGuards() []guard {
 			index("jobs_unique").replace("CREATE UNIQUE INDEX", "CREATE INDEX")},
 		{"completion's look at the ledger", test{"worker", "TestJobDoesNotCompleteWithoutAnEffectThatAFailoverLost"},
 			query("Complete").ignore("done.id <> ALL (ARRAY(SELECT missing.id FROM missing))")},
-		{"doubt that outlasts a refusal", model, goFunc("internal/effect", "perform").replace("notApplied && !t.call.InDoubt", "notApplied")},
+		{"doubt that outlasts a refusal", model, goFunc("internal/effect", "try.endingOf").replace("notApplied && !t.call.InDoubt", "notApplied")},
 		{"second answer for a result that does not decode", test{"admin", "TestAResultOfTheWrongShapeCanBeAnsweredAgain"},
-			goFunc("internal/effect", "effect.recordIntent").replace(`decodeProblem(row.Result) != ""`, "false")},
-		{"wait for a call in progress", model, goFunc("internal/effect", "effect.recordIntent").replace("row.WriterLive &&", "false &&")},
+			goFunc("internal/effect", "try.decide").replace(`decodeProblem(row.Result) != ""`, "false")},
+		{"wait for a call in progress", model, goFunc("internal/effect", "try.decide").replace("row.WriterLive &&", "false &&")},
 	}
 }
