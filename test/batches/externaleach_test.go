@@ -36,7 +36,7 @@ func (e *env) wantCalls(want string) {
 		FROM (SELECT state, tries, count(*) AS n FROM fencepost.side_effects WHERE key = 'send' GROUP BY 1, 2) g`)
 }
 
-func TestOnlyTheUnknownItemsAreInDoubt(t *testing.T) {
+func TestP13OnlyTheUnknownItemsAreInDoubt(t *testing.T) {
 	e := newEnv(t)
 	e.EnqueueMany(100)
 	e.start(worker.Config{}, send(func(m mails) error {

@@ -43,7 +43,7 @@ func forms(p *pause) map[string]handler {
 	}
 }
 
-func TestNothingOfALostMemberCommits(t *testing.T) {
+func TestP13NothingOfALostMemberCommits(t *testing.T) {
 	t.Parallel()
 	for form := range forms(nil) {
 		for loss, sql := range map[string]string{
@@ -105,7 +105,7 @@ func TestTheLossOfAMemberInterruptsTheTransaction(t *testing.T) {
 	e.wantJobs("1 cancelled/1, 2 completed/1")
 }
 
-func TestAFrozenBatchIsEvictedAndItsJobsRegroup(t *testing.T) {
+func TestP13AFrozenBatchIsEvictedAndItsJobsRegroup(t *testing.T) {
 	e, p := newEnv(t), newPause(t)
 	e.EnqueueMany(10)
 	e.start(unaware, func(ctx context.Context, batch jobs) error {

@@ -145,7 +145,7 @@ func TestALostReplyToTheCommitIsNoError(t *testing.T) {
 	e.wantCounted(2)
 }
 
-func TestEachItemCountsOnceHoweverRetriesRegroupThem(t *testing.T) {
+func TestP13EachItemCountsOnceHoweverRetriesRegroupThem(t *testing.T) {
 	e := newEnv(t)
 	random := rand.New(rand.NewPCG(13, 1))
 	events := make([]int, 400)

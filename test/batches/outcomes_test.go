@@ -21,7 +21,7 @@ import (
 
 var errBoom = errors.New("boom")
 
-func TestOnlyTheBadJobSpendsAttempts(t *testing.T) {
+func TestP13OnlyTheBadJobSpendsAttempts(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		fail func() error

@@ -7,11 +7,11 @@ func batchTest(name string) test { return test{"test/batches", name} }
 // batchGuards has what keeps the jobs of a batch apart.
 func batchGuards() []guard {
 	const effect, execute = "internal/effect", "internal/execute"
-	badJob, kept := batchTest("TestOnlyTheBadJobSpendsAttempts/error"), batchTest("TestEveryJobThatReliesOnARowKeepsItFromThePruner")
+	badJob, kept := batchTest("TestP13OnlyTheBadJobSpendsAttempts/error"), batchTest("TestEveryJobThatReliesOnARowKeepsItFromThePruner")
 	return []guard{
-		{"batch: each row names its own job", batchTest("TestNothingOfALostMemberCommits/jobs/cancelled"),
+		{"batch: each row names its own job", batchTest("TestP13NothingOfALostMemberCommits/jobs/cancelled"),
 			goFunc(effect, "each.open").replace("w := it.owner.Writer()", "w := c.writer")},
-		{"batch: Once is fenced by every job", batchTest("TestNothingOfALostMemberCommits/Once/cancelled"),
+		{"batch: Once is fenced by every job", batchTest("TestP13NothingOfALostMemberCommits/Once/cancelled"),
 			goFunc(effect, "effect.open").replace("ok && err == nil", "ok && false")},
 		{"batch: FOR KEY SHARE in fence_jobs", batchTest("TestACommitWaitsForTheTakeoverOfAnyMember"), function("fence_jobs").replace("FOR KEY SHARE", "")},
 		{"batch: keys are taken in order", batchTest("TestOppositeOrdersTakeTheirKeysInOneOrder"),
@@ -22,7 +22,7 @@ func batchGuards() []guard {
 		{"batch: replays keep their rows", kept, goFunc(effect, "each.users").replace("len(users.Scopes) > 0", "false")},
 		{"batch: a completion checks the job's effect", batchTest("TestAJobWhoseEffectWasLostDoesNotComplete"),
 			goFunc(effect, "runOnceEach").replace("it.owner.Calls()", "c.owner.Calls()")},
-		{"batch: an item without an answer is in doubt", batchTest("TestOnlyTheUnknownItemsAreInDoubt"),
+		{"batch: an item without an answer is in doubt", batchTest("TestP13OnlyTheUnknownItemsAreInDoubt"),
 			goFunc(effect, "externalEach.perform").replace("err = errUnanswered", "")},
 		{"batch: outcomes outlast a lost member", batchTest("TestACancelDuringTheCallPutsNoOtherItemInDoubt"),
 			goFunc(effect, "externalEach.recordAll").replace("case limit.Err() == nil:", "case false:")},
@@ -36,7 +36,7 @@ func batchGuards() []guard {
 
 // batchTokenGuards has the comparisons of tokens for the jobs that share an item.
 func batchTokenGuards() []guard {
-	const lost = "TestNothingOfALostMemberCommits/other_items/"
+	const lost = "TestP13NothingOfALostMemberCommits/other_items/"
 	return []guard{
 		{"batch: fencing token in fence_jobs", batchTest(lost + "fencing_token"), function("fence_jobs").ignore("j.fencing_token = fencing[i]")},
 		{"batch: lease token in fence_jobs", batchTest(lost + "lease_token"), function("fence_jobs").ignore("j.lease_token = leases[i]")},

@@ -16,7 +16,7 @@ func outsideGuards() []guard {
 		{"outside a job: no response while in doubt", test{"idempotency", "TestAnAnswerAboutACallInDoubtIsNotStored"},
 			goFunc("idempotency", "middleware.run").replace("!attempt.Calls().Unsettled()", "true")},
 		{"outside a job: no response without a result", test{"admin", "TestAnAnswerReachesTheRetryOfACallOutsideAJob"},
-			goFunc("internal/effect", "perform").replace("t.owner.Calls().addUnsettled(ID(t.id()))", "")},
+			goFunc("internal/effect", "try.errorOf").replace("t.owner.Calls().addUnsettled(ID(t.id()))", "")},
 		{"outside a job: eviction of a request", test{"idempotency", "TestAFrozenServerIsFencedOut"},
 			query("EvictRequest").replace("pg_terminate_backend(a.pid)", "false")},
 		{"outside a job: eviction of a caller", test{"ledger", "TestAWorkerEvictsAnOverdueCallerThatIsNotIdle"},
