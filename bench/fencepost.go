@@ -30,6 +30,10 @@ func (q fencepostQueue) start(ctx context.Context, work work) (func() error, err
 	if err != nil {
 		return nil, err
 	}
+	if work.batched {
+		handleBatches(w, work)
+		return runWorker(ctx, w), nil
+	}
 	worker.Handle(w, benchKind, func(ctx context.Context, job worker.Job[args]) error {
 		work.started()
 		if work.flow != nil {

@@ -44,21 +44,26 @@ func throughput(title string, jobs int, w work) func(context.Context, *lab) ([]r
 			}})
 		}
 		if w.effect {
-			contenders = append(contenders, contender{"the bare transaction", func() (float64, error) {
-				return on(ctx, l, fencepost, func(b *bed) (float64, error) {
-					return inParallel(l.scaled(jobs), poolSize-2, func(i int) error {
-						return pgx.BeginFunc(ctx, b.pool, func(tx pgx.Tx) error {
-							_, err := tx.Exec(ctx, insertEffect, i)
-							return err
-						})
-					})
-				})
-			}})
+			contenders = append(contenders, l.bareTransaction(ctx, jobs))
 		}
 		r, err := l.compare(title, "jobs/s", contenders...)
 		r.peers = true
 		return []result{r}, err
 	}
+}
+
+// bareTransaction inserts one row in each transaction, with no job around it.
+func (l *lab) bareTransaction(ctx context.Context, jobs int) contender {
+	return contender{"the bare transaction", func() (float64, error) {
+		return on(ctx, l, fencepost, func(b *bed) (float64, error) {
+			return inParallel(l.scaled(jobs), poolSize-2, func(i int) error {
+				return pgx.BeginFunc(ctx, b.pool, func(tx pgx.Tx) error {
+					_, err := tx.Exec(ctx, insertEffect, i)
+					return err
+				})
+			})
+		})
+	}}
 }
 
 // inParallel returns the rate at which so many clients get through n calls.

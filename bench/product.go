@@ -29,6 +29,8 @@ type work struct {
 	concurrency int
 	// effect makes each job insert one row, in the product's safest way.
 	effect bool
+	// batched makes the jobs share their transactions. DBOS has no such row.
+	batched bool
 	// started is called as each job's handler begins.
 	started func()
 	// flow, if set, is what each job does instead.

@@ -60,7 +60,7 @@ func (q riverQueue) start(ctx context.Context, work work) (func() error, error) 
 	cfg := riverConfig()
 	cfg.Queues = map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: work.concurrency}}
 	cfg.Workers = river.NewWorkers()
-	river.AddWorker(cfg.Workers, river.WorkFunc(func(ctx context.Context, job *river.Job[args]) error {
+	stopBatcher, handler := func() {}, river.WorkFunc(func(ctx context.Context, job *river.Job[args]) error {
 		work.started()
 		if !work.effect {
 			return nil
@@ -72,12 +72,22 @@ func (q riverQueue) start(ctx context.Context, work work) (func() error, error) 
 			_, err := river.JobCompleteTx[*riverpgxv5.Driver](ctx, tx, job)
 			return err
 		})
-	}))
+	})
+	if work.batched {
+		var err error
+		if handler, stopBatcher, err = startRiverBatcher(ctx, q.pool, work); err != nil {
+			return nil, err
+		}
+	}
+	river.AddWorker(cfg.Workers, handler)
 	client, err := river.NewClient(riverpgxv5.New(q.pool), cfg)
 	if err != nil {
 		return nil, err
 	}
-	return func() error { return client.Stop(ctx) }, client.Start(ctx)
+	return func() error {
+		defer stopBatcher()
+		return client.Stop(ctx)
+	}, client.Start(ctx)
 }
 
 func (riverQueue) queries() (running, completed string) {
