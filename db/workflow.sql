@@ -64,6 +64,12 @@ FROM held;
 -- name: UndoneJob :one
 SELECT coalesce((SELECT j.undoes FROM fencepost.jobs j WHERE j.id = sqlc.arg(id)::bigint), 0)::bigint AS job_id;
 
+-- name: MarkUndone :exec
+-- For a named step that an undo is about to take back, although its job only replayed it.
+UPDATE fencepost.side_effects e SET undone = true
+WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text AND e.undone IS NULL
+    AND (SELECT j.undoes IS NOT NULL FROM fencepost.jobs j WHERE j.id = sqlc.arg(undo_job_id)::bigint);
+
 -- name: CheckSuspended :exec
 -- Follows Fail, which holds these jobs' rows. It finds the wake-ups that came while their handlers ran.
 SELECT fencepost.run_check(c, false) FROM fencepost.job_checks c

@@ -21,6 +21,18 @@ END
 $$;
 -- +goose StatementEnd
 
+-- False in a subscriber's apply worker, which has no current query. There is none either while
+-- a prepared statement commits by itself, so the depth lets through what deferred triggers then do.
+-- It is a function because every claim and completion parses the triggers' conditions again.
+-- +goose StatementBegin
+CREATE FUNCTION fencepost.is_local_write() RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN current_query() IS NOT NULL OR pg_trigger_depth() > 0;
+END
+$$;
+-- +goose StatementEnd
+
 -- =============================================================================
 -- Debounced jobs: those of one key run one at a time, and the newest runs last
 -- =============================================================================
@@ -38,7 +50,7 @@ CREATE FUNCTION fencepost.start_debounced() RETURNS trigger
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     older bigint[] := ARRAY(SELECT j.id FROM fencepost.jobs j
-        WHERE j.kind = OLD.kind AND j.unique_key = OLD.unique_key
+        WHERE OLD.fencing_token = 0 AND NEW.state = 'running' AND j.kind = OLD.kind AND j.unique_key = OLD.unique_key
             AND j.debounced AND j.state <> 'completed' AND j.superseded_by IS NULL
             -- An id is drawn before its enqueue waits, so a job that has started may have a higher one.
             AND (j.fencing_token > 0 OR j.id < OLD.id));
@@ -74,7 +86,7 @@ $$;
 -- +goose StatementEnd
 
 CREATE TRIGGER start_debounced BEFORE UPDATE OF fencing_token ON fencepost.jobs FOR EACH ROW
-    WHEN (OLD.debounced AND OLD.fencing_token = 0 AND NEW.state = 'running' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+    WHEN (OLD.debounced AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.start_debounced();
 
 -- A superseded job is cancelled rather than queued, whoever queues it.
@@ -82,6 +94,9 @@ CREATE TRIGGER start_debounced BEFORE UPDATE OF fencing_token ON fencepost.jobs 
 CREATE FUNCTION fencepost.cancel_superseded() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN
+    IF NEW.state <> 'queued' THEN
+        RETURN NEW;
+    END IF;
     NEW.history := fencepost.remember(NEW, 'superseded',
         format('job %s has started with newer args for the same debounce key, so this job does not run again', NEW.superseded_by));
     NEW.state := 'cancelled';
@@ -93,7 +108,7 @@ $$;
 -- +goose StatementEnd
 
 CREATE TRIGGER cancel_superseded BEFORE UPDATE OF finished_at, superseded_by ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.superseded_by IS NOT NULL AND NEW.state = 'queued' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+    WHEN (NEW.superseded_by IS NOT NULL AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.cancel_superseded();
 
 -- Makes the job that waits for this one due, so that start_debounced decides again.
@@ -103,7 +118,7 @@ LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     UPDATE fencepost.jobs j SET run_at = statement_timestamp(), held_until = NULL WHERE j.id = (
         SELECT w.id FROM fencepost.jobs w
-        WHERE w.kind = NEW.kind AND w.unique_key = NEW.unique_key AND w.run_at = w.held_until
+        WHERE NEW.fencing_token > 0 AND w.kind = NEW.kind AND w.unique_key = NEW.unique_key AND w.run_at = w.held_until
             AND w.debounced AND w.state <> 'completed' AND w.superseded_by IS NULL AND w.finished_at IS NULL
         LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED);
     IF FOUND THEN
@@ -115,7 +130,7 @@ $$;
 -- +goose StatementEnd
 
 CREATE TRIGGER release_debounced AFTER UPDATE OF finished_at ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.debounced AND NEW.fencing_token > 0 AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+    WHEN (NEW.debounced AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.release_debounced();
 
 -- =============================================================================
@@ -308,7 +323,7 @@ $$;
 
 -- BEFORE, so that it has all its locks when reconsider_keys locks rows that a claim needs.
 CREATE TRIGGER redeclare BEFORE UPDATE ON fencepost.kinds FOR EACH ROW
-    WHEN (to_jsonb(OLD) - 'declared_by' - 'max_attempts' <> to_jsonb(NEW) - 'declared_by' - 'max_attempts' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+    WHEN (to_jsonb(OLD) - 'declared_by' - 'max_attempts' <> to_jsonb(NEW) - 'declared_by' - 'max_attempts' AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.redeclare();
 
 -- =============================================================================
@@ -412,9 +427,14 @@ $$;
 -- row trigger, which runs for every row before the trigger first fires. A statement
 -- trigger would have to copy the rows of kinds without limits too.
 -- +goose StatementBegin
-CREATE FUNCTION fencepost.note_change(kind_name text, job_key text, started boolean) RETURNS boolean
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION fencepost.note_change(kind_name fencepost.label, job_key fencepost.key, was fencepost.job_state, becomes fencepost.job_state)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    started boolean := was = 'queued' AND becomes = 'running';
 BEGIN
+    IF NOT fencepost.is_local_write() THEN
+        RETURN false;
+    END IF;
     -- Each row copies the list, so a large statement works it off on the way.
     IF octet_length(set_config('fencepost.changes',
         concat(current_setting('fencepost.changes', true), ',', json_build_array(kind_name, job_key, started)), true)) > 16384
@@ -563,10 +583,8 @@ $$;
 -- Triggers under session_replication_role = replica
 --
 -- They fire whatever that setting is, since a database or role can have it for
--- good. A subscriber's apply worker, which has no current query, fires none: it
--- receives their effects from the publisher. A restore only inserts, and so
--- sends at most a notification. There is no current query either while a prepared
--- statement commits by itself, so the depth lets through what deferred triggers then do.
+-- good. A subscriber's apply worker fires none: it receives their effects from
+-- the publisher. A restore only inserts, and so sends at most a notification.
 -- =============================================================================
 
 DROP TRIGGER announce ON fencepost.jobs;
@@ -579,21 +597,19 @@ CREATE CONSTRAINT TRIGGER announce AFTER INSERT ON fencepost.jobs
     DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
     WHEN (current_setting('fencepost.announced', true) IS DISTINCT FROM NEW.kind
         AND set_config('fencepost.announced', NEW.kind, true) IS NOT NULL
-        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+        AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.announce();
 CREATE TRIGGER pass_turn AFTER UPDATE OF state, run_at, limit_key ON fencepost.jobs
-    FOR EACH ROW WHEN (NEW.limit_key IS NOT NULL AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0)
-        AND fencepost.note_change(NEW.kind, NEW.limit_key, NEW.state = 'running' AND OLD.state = 'queued'))
+    FOR EACH ROW WHEN (NEW.limit_key IS NOT NULL AND fencepost.note_change(NEW.kind, NEW.limit_key, OLD.state, NEW.state))
     EXECUTE FUNCTION fencepost.pass_turn();
 CREATE TRIGGER pass_turn_on_delete AFTER DELETE ON fencepost.jobs
     FOR EACH ROW WHEN (OLD.limit_key IS NOT NULL AND OLD.state IN ('queued', 'running', 'dead')
-        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0)
-        AND fencepost.note_change(OLD.kind, OLD.limit_key, false))
+        AND fencepost.note_change(OLD.kind, OLD.limit_key, OLD.state, OLD.state))
     EXECUTE FUNCTION fencepost.pass_turn();
 CREATE TRIGGER reconsider_keys AFTER UPDATE ON fencepost.kinds FOR EACH ROW
     WHEN ((OLD.ordered, OLD.skip_dead, OLD.rate_step, OLD.rate_burst, OLD.key_rate_bucket, OLD.key_rate_step, OLD.key_rate_burst)
         IS DISTINCT FROM (NEW.ordered, NEW.skip_dead, NEW.rate_step, NEW.rate_burst, NEW.key_rate_bucket, NEW.key_rate_step, NEW.key_rate_burst)
-        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+        AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.reconsider_keys();
 
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER announce;
@@ -783,7 +799,7 @@ $$;
 DROP FUNCTION fencepost.note_change, fencepost.pass_turns, fencepost.go_to_back, fencepost.turns_of, fencepost.turns_from;
 DROP FUNCTION fencepost.put_ticks, fencepost.give_up_turns, fencepost.redeclare, fencepost.check_given_key,
     fencepost.waits_for_keys, fencepost.drop_paused, fencepost.drop_keys, fencepost.drop_outdated_keys,
-    fencepost.release_debounced, fencepost.cancel_superseded, fencepost.start_debounced;
+    fencepost.release_debounced, fencepost.cancel_superseded, fencepost.start_debounced, fencepost.is_local_write;
 ALTER TABLE fencepost.schedules DROP COLUMN unique_key, DROP COLUMN unique_by, DROP COLUMN started_at;
 ALTER TABLE fencepost.jobs DROP COLUMN superseded_by, DROP COLUMN held_until;
 UPDATE fencepost.schema_version SET version = 2;

@@ -4,7 +4,7 @@
 -- follows from an ending starts in a trigger. Nothing here makes a worker or a
 -- sender wait for another job's row: what cannot be done at once stays in
 -- job_checks, where the workers' maintenance finds it. The triggers fire whatever
--- session_replication_role is, but not in a subscriber's apply worker, which has no current query.
+-- session_replication_role is, but not in a subscriber's apply worker.
 -- They have their owner's rights, since whoever ends a job may have none on these tables.
 
 -- +goose Up
@@ -558,7 +558,7 @@ $$;
 -- At a stricter level the snapshot may be old, so the check is left to maintenance.
 CREATE CONSTRAINT TRIGGER check_at_commit AFTER INSERT ON fencepost.job_checks
     DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
-    WHEN (current_setting('transaction_isolation') = 'read committed' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+    WHEN (current_setting('transaction_isolation') = 'read committed' AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.check_at_commit();
 ALTER TABLE fencepost.job_checks ENABLE ALWAYS TRIGGER check_at_commit;
 
@@ -566,7 +566,9 @@ ALTER TABLE fencepost.job_checks ENABLE ALWAYS TRIGGER check_at_commit;
 CREATE FUNCTION fencepost.job_ended() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
-    IF NEW.state = 'completed' THEN
+    IF NEW.finished_at IS NULL OR NEW.state = OLD.state THEN
+        NULL;
+    ELSIF NEW.state = 'completed' THEN
         PERFORM fencepost.pass_on_ending(NEW);
     ELSIF NEW.in_workflow OR EXISTS (SELECT FROM fencepost.follow_ups f WHERE f.kind = NEW.kind) THEN
         -- One left from an earlier ending would enqueue a second follow-up.
@@ -579,8 +581,9 @@ END
 $$;
 -- +goose StatementEnd
 
-CREATE TRIGGER job_ended AFTER UPDATE OF state ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.finished_at IS NOT NULL AND (NEW.in_workflow OR NEW.state = 'dead') AND NEW.state <> OLD.state AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+-- A claim names neither column. Setting superseded_by can end a job too.
+CREATE TRIGGER job_ended AFTER UPDATE OF finished_at, superseded_by ON fencepost.jobs FOR EACH ROW
+    WHEN ((NEW.in_workflow OR NEW.state = 'dead') AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.job_ended();
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_ended;
 
@@ -590,7 +593,9 @@ ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_ended;
 CREATE FUNCTION fencepost.job_retried() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
-    IF EXISTS (SELECT FROM fencepost.undos u WHERE u.job_id = NEW.id AND u.undo_job_id IS NOT NULL) THEN
+    IF NEW.finished_at IS NOT NULL THEN
+        RETURN NULL;
+    ELSIF EXISTS (SELECT FROM fencepost.undos u WHERE u.job_id = NEW.id AND u.undo_job_id IS NOT NULL) THEN
         RAISE EXCEPTION 'fencepost: job % cannot be retried, because its steps are being undone or have been; enqueue a new job', NEW.id
             USING ERRCODE = 'FP003';
     END IF;
@@ -603,8 +608,8 @@ END
 $$;
 -- +goose StatementEnd
 
-CREATE TRIGGER job_retried AFTER UPDATE OF state ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.in_workflow AND OLD.finished_at IS NOT NULL AND NEW.finished_at IS NULL AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+CREATE TRIGGER job_retried AFTER UPDATE OF finished_at ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.in_workflow AND OLD.finished_at IS NOT NULL AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.job_retried();
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_retried;
 
@@ -637,7 +642,7 @@ $$;
 -- +goose StatementEnd
 
 CREATE TRIGGER job_deleted BEFORE DELETE ON fencepost.jobs FOR EACH ROW
-    WHEN (OLD.in_workflow AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0)) EXECUTE FUNCTION fencepost.job_deleted();
+    WHEN (OLD.in_workflow AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.job_deleted();
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_deleted;
 
 -- =============================================================================

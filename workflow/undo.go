@@ -35,7 +35,8 @@ func Undo[T any](ctx context.Context, key string, kind worker.Kind[T], args T) e
 
 // Happened tells an undo whether a step of the job that it undoes took effect, and
 // returns the step's result if it has one. key and scope are the step's; scope is
-// empty for a step without ledger.Scope.
+// empty for a step without ledger.Scope. A step with a scope counts as undone from
+// then on, even if another job made it and the undone job only replayed it.
 //
 // If the step is an external call in doubt, the error is ledger.ErrInDoubt. Returned
 // from the handler, it parks the undo until an operator answers for the call.
@@ -47,7 +48,8 @@ func Happened[T any](ctx context.Context, key, scope string) (result T, happened
 	if err := input.Key("key", key); err != nil {
 		return result, false, invalid(key, err)
 	}
-	if scope == "" {
+	named := scope != ""
+	if !named {
 		var undone int64
 		if err := a.Env().Query(ctx, func(q *store.Queries) (err error) {
 			undone, err = q.UndoneJob(ctx, a.JobID)
@@ -62,5 +64,13 @@ func Happened[T any](ctx context.Context, key, scope string) (result T, happened
 	} else if err := input.Key("scope", scope); err != nil {
 		return result, false, invalid(key, err)
 	}
-	return effect.Happened[T](ctx, effect.Request{Key: key, Scope: scope})
+	if result, happened, err = effect.Happened[T](ctx, effect.Request{Key: key, Scope: scope}); err != nil || !happened || !named {
+		return result, happened, err
+	}
+	if err := a.Env().Query(ctx, func(q *store.Queries) error {
+		return q.MarkUndone(ctx, store.MarkUndoneParams{Scope: scope, Key: key, UndoJobID: a.JobID})
+	}); err != nil {
+		return result, false, fmt.Errorf("fencepost: mark the step %.80q as undone: %w", key, err)
+	}
+	return result, true, nil
 }

@@ -170,6 +170,24 @@ func TestP12AnotherJobDoesNotReplayUndoneWorkAsDone(t *testing.T) {
 	e.wantNotes("charge true 99; true true true")
 }
 
+func TestP12AStepThatWasReplayedAndThenUndoneIsNotReplayedAgain(t *testing.T) {
+	e := newEnv(t)
+	e.handle(func(ctx context.Context, job harness.Job) error {
+		err := errors.Join(workflow.Undo(ctx, "refund", takeBack, "charge"), write(ctx, "charge", ledger.Scope("order:1")))
+		e.note(fmt.Sprint(errors.Is(err, ledger.ErrUndone)))
+		if job.Args == 1 {
+			return worker.Cancel(err)
+		}
+		return nil
+	})
+	e.handleUndos("order:1")
+	for n := range 3 {
+		harness.Enqueue(t, e.DB, e.Kind, n)
+		e.drain()
+	}
+	e.wantNotes("false; false; charge true 0; true")
+}
+
 // chargeInDoubt is a handler whose call may or may not have happened.
 func chargeInDoubt(opts ...ledger.ExternalOption) harness.Handler {
 	return func(ctx context.Context, _ harness.Job) error {

@@ -1151,13 +1151,23 @@ BEGIN
 END
 $$;
 
+-- False in a subscriber's apply worker, which has no current query. There is none either while
+-- a prepared statement commits by itself, so the depth lets through what deferred triggers then do.
+-- It is a function because every claim and completion parses the triggers' conditions again.
+CREATE FUNCTION fencepost.is_local_write() RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN current_query() IS NOT NULL OR pg_trigger_depth() > 0;
+END
+$$;
+
 -- Runs as a debounced job is first claimed, and leaves it out of the claim if an
 -- older job of its key must end first. Otherwise the older jobs are superseded.
 CREATE FUNCTION fencepost.start_debounced() RETURNS trigger
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     older bigint[] := ARRAY(SELECT j.id FROM fencepost.jobs j
-        WHERE j.kind = OLD.kind AND j.unique_key = OLD.unique_key
+        WHERE OLD.fencing_token = 0 AND NEW.state = 'running' AND j.kind = OLD.kind AND j.unique_key = OLD.unique_key
             AND j.debounced AND j.state <> 'completed' AND j.superseded_by IS NULL
             -- An id is drawn before its enqueue waits, so a job that has started may have a higher one.
             AND (j.fencing_token > 0 OR j.id < OLD.id));
@@ -1192,13 +1202,16 @@ END
 $$;
 
 CREATE TRIGGER start_debounced BEFORE UPDATE OF fencing_token ON fencepost.jobs FOR EACH ROW
-    WHEN (OLD.debounced AND OLD.fencing_token = 0 AND NEW.state = 'running' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+    WHEN (OLD.debounced AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.start_debounced();
 
 -- A superseded job is cancelled rather than queued, whoever queues it.
 CREATE FUNCTION fencepost.cancel_superseded() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN
+    IF NEW.state <> 'queued' THEN
+        RETURN NEW;
+    END IF;
     NEW.history := fencepost.remember(NEW, 'superseded',
         format('job %s has started with newer args for the same debounce key, so this job does not run again', NEW.superseded_by));
     NEW.state := 'cancelled';
@@ -1209,7 +1222,7 @@ END
 $$;
 
 CREATE TRIGGER cancel_superseded BEFORE UPDATE OF finished_at, superseded_by ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.superseded_by IS NOT NULL AND NEW.state = 'queued' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+    WHEN (NEW.superseded_by IS NOT NULL AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.cancel_superseded();
 
 -- Makes the job that waits for this one due, so that start_debounced decides again.
@@ -1218,7 +1231,7 @@ LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     UPDATE fencepost.jobs j SET run_at = statement_timestamp(), held_until = NULL WHERE j.id = (
         SELECT w.id FROM fencepost.jobs w
-        WHERE w.kind = NEW.kind AND w.unique_key = NEW.unique_key AND w.run_at = w.held_until
+        WHERE NEW.fencing_token > 0 AND w.kind = NEW.kind AND w.unique_key = NEW.unique_key AND w.run_at = w.held_until
             AND w.debounced AND w.state <> 'completed' AND w.superseded_by IS NULL AND w.finished_at IS NULL
         LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED);
     IF FOUND THEN
@@ -1229,7 +1242,7 @@ END
 $$;
 
 CREATE TRIGGER release_debounced AFTER UPDATE OF finished_at ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.debounced AND NEW.fencing_token > 0 AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+    WHEN (NEW.debounced AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.release_debounced();
 
 -- =============================================================================
@@ -1360,7 +1373,7 @@ $$;
 
 -- BEFORE, so that it has all its locks when reconsider_keys locks rows that a claim needs.
 CREATE TRIGGER redeclare BEFORE UPDATE ON fencepost.kinds FOR EACH ROW
-    WHEN (to_jsonb(OLD) - 'declared_by' - 'max_attempts' <> to_jsonb(NEW) - 'declared_by' - 'max_attempts' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+    WHEN (to_jsonb(OLD) - 'declared_by' - 'max_attempts' <> to_jsonb(NEW) - 'declared_by' - 'max_attempts' AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.redeclare();
 
 -- =============================================================================
@@ -1455,9 +1468,14 @@ $$;
 -- Lists a changed job for pass_turns, and is always true. It is the condition of a
 -- row trigger, which runs for every row before the trigger first fires. A statement
 -- trigger would have to copy the rows of kinds without limits too.
-CREATE FUNCTION fencepost.note_change(kind_name text, job_key text, started boolean) RETURNS boolean
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION fencepost.note_change(kind_name fencepost.label, job_key fencepost.key, was fencepost.job_state, becomes fencepost.job_state)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    started boolean := was = 'queued' AND becomes = 'running';
 BEGIN
+    IF NOT fencepost.is_local_write() THEN
+        RETURN false;
+    END IF;
     -- Each row copies the list, so a large statement works it off on the way.
     IF octet_length(set_config('fencepost.changes',
         concat(current_setting('fencepost.changes', true), ',', json_build_array(kind_name, job_key, started)), true)) > 16384
@@ -1507,21 +1525,19 @@ CREATE CONSTRAINT TRIGGER announce AFTER INSERT ON fencepost.jobs
     DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
     WHEN (current_setting('fencepost.announced', true) IS DISTINCT FROM NEW.kind
         AND set_config('fencepost.announced', NEW.kind, true) IS NOT NULL
-        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+        AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.announce();
 CREATE TRIGGER pass_turn AFTER UPDATE OF state, run_at, limit_key ON fencepost.jobs
-    FOR EACH ROW WHEN (NEW.limit_key IS NOT NULL AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0)
-        AND fencepost.note_change(NEW.kind, NEW.limit_key, NEW.state = 'running' AND OLD.state = 'queued'))
+    FOR EACH ROW WHEN (NEW.limit_key IS NOT NULL AND fencepost.note_change(NEW.kind, NEW.limit_key, OLD.state, NEW.state))
     EXECUTE FUNCTION fencepost.pass_turn();
 CREATE TRIGGER pass_turn_on_delete AFTER DELETE ON fencepost.jobs
     FOR EACH ROW WHEN (OLD.limit_key IS NOT NULL AND OLD.state IN ('queued', 'running', 'dead')
-        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0)
-        AND fencepost.note_change(OLD.kind, OLD.limit_key, false))
+        AND fencepost.note_change(OLD.kind, OLD.limit_key, OLD.state, OLD.state))
     EXECUTE FUNCTION fencepost.pass_turn();
 CREATE TRIGGER reconsider_keys AFTER UPDATE ON fencepost.kinds FOR EACH ROW
     WHEN ((OLD.ordered, OLD.skip_dead, OLD.rate_step, OLD.rate_burst, OLD.key_rate_bucket, OLD.key_rate_step, OLD.key_rate_burst)
         IS DISTINCT FROM (NEW.ordered, NEW.skip_dead, NEW.rate_step, NEW.rate_burst, NEW.key_rate_bucket, NEW.key_rate_step, NEW.key_rate_burst)
-        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+        AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.reconsider_keys();
 
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER announce;
@@ -2035,14 +2051,16 @@ $$;
 -- At a stricter level the snapshot may be old, so the check is left to maintenance.
 CREATE CONSTRAINT TRIGGER check_at_commit AFTER INSERT ON fencepost.job_checks
     DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
-    WHEN (current_setting('transaction_isolation') = 'read committed' AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+    WHEN (current_setting('transaction_isolation') = 'read committed' AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.check_at_commit();
 ALTER TABLE fencepost.job_checks ENABLE ALWAYS TRIGGER check_at_commit;
 
 CREATE FUNCTION fencepost.job_ended() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
-    IF NEW.state = 'completed' THEN
+    IF NEW.finished_at IS NULL OR NEW.state = OLD.state THEN
+        NULL;
+    ELSIF NEW.state = 'completed' THEN
         PERFORM fencepost.pass_on_ending(NEW);
     ELSIF NEW.in_workflow OR EXISTS (SELECT FROM fencepost.follow_ups f WHERE f.kind = NEW.kind) THEN
         -- One left from an earlier ending would enqueue a second follow-up.
@@ -2054,8 +2072,9 @@ BEGIN
 END
 $$;
 
-CREATE TRIGGER job_ended AFTER UPDATE OF state ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.finished_at IS NOT NULL AND (NEW.in_workflow OR NEW.state = 'dead') AND NEW.state <> OLD.state AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+-- A claim names neither column. Setting superseded_by can end a job too.
+CREATE TRIGGER job_ended AFTER UPDATE OF finished_at, superseded_by ON fencepost.jobs FOR EACH ROW
+    WHEN ((NEW.in_workflow OR NEW.state = 'dead') AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.job_ended();
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_ended;
 
@@ -2064,7 +2083,9 @@ ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_ended;
 CREATE FUNCTION fencepost.job_retried() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
-    IF EXISTS (SELECT FROM fencepost.undos u WHERE u.job_id = NEW.id AND u.undo_job_id IS NOT NULL) THEN
+    IF NEW.finished_at IS NOT NULL THEN
+        RETURN NULL;
+    ELSIF EXISTS (SELECT FROM fencepost.undos u WHERE u.job_id = NEW.id AND u.undo_job_id IS NOT NULL) THEN
         RAISE EXCEPTION 'fencepost: job % cannot be retried, because its steps are being undone or have been; enqueue a new job', NEW.id
             USING ERRCODE = 'FP003';
     END IF;
@@ -2076,8 +2097,8 @@ BEGIN
 END
 $$;
 
-CREATE TRIGGER job_retried AFTER UPDATE OF state ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.in_workflow AND OLD.finished_at IS NOT NULL AND NEW.finished_at IS NULL AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+CREATE TRIGGER job_retried AFTER UPDATE OF finished_at ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.in_workflow AND OLD.finished_at IS NOT NULL AND fencepost.is_local_write())
     EXECUTE FUNCTION fencepost.job_retried();
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_retried;
 
@@ -2108,7 +2129,7 @@ END
 $$;
 
 CREATE TRIGGER job_deleted BEFORE DELETE ON fencepost.jobs FOR EACH ROW
-    WHEN (OLD.in_workflow AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0)) EXECUTE FUNCTION fencepost.job_deleted();
+    WHEN (OLD.in_workflow AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.job_deleted();
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_deleted;
 
 -- =============================================================================

@@ -295,6 +295,24 @@ func (q *Queries) HoldAsUndo(ctx context.Context, arg HoldAsUndoParams) error {
 	return err
 }
 
+const markUndone = `-- name: MarkUndone :exec
+UPDATE fencepost.side_effects e SET undone = true
+WHERE e.scope = $1::text AND e.key = $2::text AND e.undone IS NULL
+    AND (SELECT j.undoes IS NOT NULL FROM fencepost.jobs j WHERE j.id = $3::bigint)
+`
+
+type MarkUndoneParams struct {
+	Scope     string
+	Key       string
+	UndoJobID int64
+}
+
+// For a named step that an undo is about to take back, although its job only replayed it.
+func (q *Queries) MarkUndone(ctx context.Context, arg MarkUndoneParams) error {
+	_, err := q.db.Exec(ctx, markUndone, arg.Scope, arg.Key, arg.UndoJobID)
+	return err
+}
+
 const pruneSignals = `-- name: PruneSignals :execrows
 DELETE FROM fencepost.signals s WHERE s.ctid = ANY (ARRAY(
     SELECT o.ctid FROM fencepost.signals o WHERE o.kept_until < statement_timestamp()

@@ -10,8 +10,8 @@ func workflowKeyGuards() []guard {
 		{"workflow keys: a child behind its ordered parent", refused, function("add_children").replace("c.limit_key = ahead.ordered_key", "false")},
 		{"workflow keys: a child behind its debounced parent", refused, function("add_children").replace("c.unique_key = ahead.debounce_key", "false")},
 		{"workflow keys: a turn for a job woken at commit", inWorkflow("TestAWaitingJobKeepsItsPlaceInAnOrderedKey"),
-			trigger("pass_turn").replace("pg_trigger_depth() > 0", "false")},
+			function("is_local_write").replace("pg_trigger_depth() > 0", "false")},
 		{"workflow keys: an ending at commit", inWorkflow("TestP12APreparedStatementThatCommitsByItselfEndsEveryDescendant"),
-			trigger("job_ended").replace("pg_trigger_depth() > 0", "false")},
+			function("is_local_write").replace("pg_trigger_depth() > 0", "false")},
 	}
 }

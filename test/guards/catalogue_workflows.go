@@ -36,6 +36,8 @@ func workflowGuards() []guard {
 		{"workflow: an undo releases the next only once", inWorkflow("TestAnUndoThatEndsTwiceReleasesOnlyTheNext"),
 			function("pass_on_ending").ignore("NOT u.ended")},
 		{"workflow: undone steps are not replayed", undone, goFunc("internal/effect", "effect.matches").replace("row.Undone", "false")},
+		{"workflow: a replayed step is marked as undone", inWorkflow("TestP12AStepThatWasReplayedAndThenUndoneIsNotReplayedAgain"),
+			query("MarkUndone").replace("j.undoes IS NOT NULL", "false")},
 		{"workflow: an undone job is not pruned", inWorkflow("TestAnUndoneJobAndItsStepsOutlastPruningUntilTheUndosHaveEnded"),
 			function("job_deleted").replace("j.state <> 'completed'", "false")},
 		{"workflow: a dead undo keeps the steps that it asks about", inWorkflow("TestARetriedUndoStillFindsItsStepAfterPruning"),
