@@ -6,6 +6,8 @@
 // at-least-once, but each has a stable idempotency key, and an outcome that is
 // unknown is recorded as unknown.
 //
+// [OnceEach] and [ExternalEach] do the same for many items at once.
+//
 // A key belongs to its job unless [Scope] names a business entity, which makes
 // it hold across all jobs. Keys and scopes are 1 to 512 bytes of UTF-8 without
 // NUL, compared exactly. All calls need the context of a job's handler, of a request

@@ -62,6 +62,7 @@ func Instrument(cfg *worker.Config, to Config) error {
 	o.meters.startAtZero(context.Background())
 	o.next = cfg.Observer
 	cfg.Middleware = append([]worker.Middleware{o.tracer.attempt}, cfg.Middleware...)
+	cfg.BatchMiddleware = append([]worker.BatchMiddleware{o.tracer.batch}, cfg.BatchMiddleware...)
 	cfg.Observer = o
 	return nil
 }

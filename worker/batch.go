@@ -49,8 +49,8 @@ type BatchMiddleware func(next BatchFunc) BatchFunc
 // batch takes one slot, and each call has the kind's Timeout. Each job keeps its own
 // lease, attempts and outcome, and counts by itself against the kind's Limits.
 //
-// When fn returns nil or a [Snooze], that is the outcome of every job that has none from
-// [SetOutcome]. After any other error or a panic, fn is called again with each half of
+// When fn returns nil, a [Snooze] or a retry.After, that is the outcome of every job that has
+// none from [SetOutcome]. After any other error or a panic, fn is called again with each half of
 // those jobs, until the one that fails is alone. Only that one spends an attempt. So fn
 // may see a job several times in one attempt: make its effects with ledger.OnceEach or
 // ledger.ExternalEach. A job whose args do not decode fails without reaching fn.

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -29,6 +30,9 @@ func holdRate(ctx context.Context, field string, d time.Duration) error {
 	owner := effect.OwnerFrom(ctx)
 	if owner == nil {
 		return fmt.Errorf("fencepost: Hold%s needs the context of a running job", field)
+	}
+	if _, batch := owner.(*effect.BatchOwner); batch && field == "KeyRate" {
+		return errors.New("fencepost: the jobs of a batch may have different keys, so HoldKeyRate needs the context from worker.ForJob")
 	}
 	if owner.Lost() {
 		return ErrLeaseLost

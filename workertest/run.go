@@ -47,19 +47,24 @@ type Outcome struct {
 // Run makes one attempt at a queued job with w's handler, and returns once the
 // outcome is stored. The job need not be due, and pauses and limits are passed
 // over. A handler's failure is in the Outcome; the error is for a job that could
-// not be run.
+// not be run. A job of a batch kind runs in a batch by itself.
 func Run(ctx context.Context, w *worker.Worker, jobID int64) (Outcome, error) {
 	if w == nil {
 		return Outcome{}, errors.New("workertest: the worker is nil")
 	}
-	return attempt(ctx, w, jobID, engine.Hooks{})
+	outcomes, err := attempt(ctx, w, jobID, engine.Hooks{})
+	return append(outcomes, Outcome{JobID: jobID})[0], err
 }
 
-func attempt(ctx context.Context, w *worker.Worker, jobID int64, hooks engine.Hooks) (Outcome, error) {
-	var warnings []string
-	hooks.Ended = func(owner *effect.JobOwner) { warnings = owner.Calls().Warnings() }
-	out, err := engine.Of(w).RunOne(ctx, jobID, hooks)
-	return Outcome{JobID: jobID, State: out.State, Reason: out.Reason, Err: out.Err, Warnings: strings.Join(warnings, "\n")}, err
+// attempt returns the outcome of the job, and of those that joined its batch.
+func attempt(ctx context.Context, w *worker.Worker, jobID int64, hooks engine.Hooks) (outcomes []Outcome, err error) {
+	hooks.Ended = func(owner *effect.JobOwner, out job.Outcome) {
+		outcomes = append(outcomes, Outcome{
+			JobID: owner.JobID, State: out.State, Reason: out.Reason, Err: out.Err, Warnings: strings.Join(owner.Calls().Warnings(), "\n"),
+		})
+	}
+	_, err = engine.Of(w).RunOne(ctx, jobID, hooks)
+	return outcomes, err
 }
 
 // RunToEnd runs a queued job, and every job enqueued after it that w handles,
@@ -70,6 +75,8 @@ func attempt(ctx context.Context, w *worker.Worker, jobID int64, hooks engine.Ho
 // That includes a workflow's children, undos and follow-ups. When every job is
 // waiting, time skips to the earliest deadline, up to 1,000 times. A job that waits
 // with no deadline is left queued, with the reason "waiting".
+//
+// The queued jobs of a batch kind run together, up to the batch's size.
 func RunToEnd(ctx context.Context, pool *pgxpool.Pool, w *worker.Worker, jobID int64) ([]Outcome, error) {
 	return RunWithEvents(ctx, pool, w, jobID)
 }
@@ -93,7 +100,9 @@ type driver struct {
 	first  int64
 	clock  *timeline
 	// attempt is how each attempt is made.
-	attempt func(ctx context.Context, jobID int64) (Outcome, error)
+	attempt func(ctx context.Context, w *worker.Worker, jobID int64, hooks engine.Hooks) ([]Outcome, error)
+	// regroup makes batches smaller than they could be, as a retry may.
+	regroup bool
 	last    map[int64]Outcome
 	// warnings holds the distinct warnings of all the attempts at each job.
 	warnings map[int64][]string
@@ -112,7 +121,7 @@ func newDriver(pool *pgxpool.Pool, w *worker.Worker, jobID int64, events []Event
 	return &driver{
 		pool: pool, q: store.On(pool), worker: w, first: jobID, clock: clock, last: map[int64]Outcome{}, foreign: map[string]bool{},
 		warnings: map[int64][]string{},
-		attempt:  func(ctx context.Context, jobID int64) (Outcome, error) { return Run(ctx, w, jobID) },
+		attempt:  attempt,
 	}, nil
 }
 
@@ -136,18 +145,38 @@ func (d *driver) outcomes() (outcomes []Outcome) {
 
 func (d *driver) step(ctx context.Context, jobID int64) error {
 	at := d.clock.now
-	out, err := d.attempt(wait.WithSkipped(ctx, at), jobID)
-	out.At = at
-	for line := range strings.SplitSeq(out.Warnings, "\n") {
-		if line != "" && !slices.Contains(d.warnings[jobID], line) {
-			d.warnings[jobID] = append(d.warnings[jobID], line)
+	var listErr error
+	outcomes, err := d.attempt(wait.WithSkipped(ctx, at), d.worker, jobID, engine.Hooks{Beside: func(kind string) (ids []int64) {
+		ids, listErr = d.beside(ctx, kind)
+		return ids
+	}})
+	for _, out := range outcomes {
+		out.At = at
+		for line := range strings.SplitSeq(out.Warnings, "\n") {
+			if line != "" && !slices.Contains(d.warnings[out.JobID], line) {
+				d.warnings[out.JobID] = append(d.warnings[out.JobID], line)
+			}
+		}
+		// A stale attempt ends after its successor, and must not hide that one's outcome.
+		if _, known := d.last[out.JobID]; err == nil && (out.State != "" || !known) {
+			d.last[out.JobID] = out
 		}
 	}
-	// A stale attempt ends after its successor, and must not hide that one's outcome.
-	if _, known := d.last[jobID]; err == nil && (out.State != "" || !known) {
-		d.last[jobID] = out
+	return errors.Join(err, listErr)
+}
+
+// beside returns the jobs that join a batch of the kind.
+func (d *driver) beside(ctx context.Context, kind string) (ids []int64, err error) {
+	jobs, err := d.ready(ctx)
+	for _, job := range jobs {
+		if job.Kind == kind {
+			ids = append(ids, job.ID)
+		}
 	}
-	return err
+	if d.regroup {
+		ids = ids[:len(ids)/2]
+	}
+	return ids, err
 }
 
 // settle runs jobs and skips time in turn, until neither is left to do.

@@ -16,6 +16,7 @@ import (
 	"github.com/fencepost-go/fencepost/internal/lease"
 	"github.com/fencepost-go/fencepost/internal/maintain"
 	"github.com/fencepost-go/fencepost/internal/store"
+	"github.com/fencepost-go/fencepost/worker"
 )
 
 // stage is one run of a [Scenario].
@@ -92,14 +93,15 @@ func (s *stage) pass(c *effect.JobOwner, b effect.Boundary, at time.Duration) (h
 }
 
 // watch makes one attempt, and stages the fault if the attempt reaches it.
-func (s *stage) watch(ctx context.Context, jobID int64) (out Outcome, err error) {
-	halted, resume, done := make(chan *effect.JobOwner, 1), make(chan struct{}), make(chan struct{})
+func (s *stage) watch(ctx context.Context, w *worker.Worker, jobID int64, hooks engine.Hooks) (out []Outcome, err error) {
+	halted, resume, done := make(chan []*effect.JobOwner, 1), make(chan struct{}), make(chan struct{})
 	var frozen atomic.Bool
 	at := s.clock.now
-	hooks := engine.Hooks{Frozen: frozen.Load, AtBoundary: func(_ context.Context, c *effect.JobOwner, b effect.Boundary) {
+	hooks.Frozen = frozen.Load
+	hooks.AtBoundary = func(ctx context.Context, c *effect.JobOwner, b effect.Boundary) {
 		here, struck := s.pass(c, b, at)
 		if here {
-			halted <- c
+			halted <- engine.Members(ctx)
 		}
 		// The handler's other goroutines stop too, each at its next boundary.
 		if struck {
@@ -108,19 +110,19 @@ func (s *stage) watch(ctx context.Context, jobID int64) (out Outcome, err error)
 				runtime.Goexit()
 			}
 		}
-	}}
+	}
 	go func() {
 		defer close(done)
-		out, err = attempt(ctx, s.worker, jobID, hooks)
+		out, err = attempt(ctx, w, jobID, hooks)
 	}()
 
 	var faultErr error
 	select {
 	case <-done:
-	case c := <-halted:
+	case members := <-halted:
 		// Otherwise what a woken handler does would depend on how long its successor took.
 		frozen.Store(s.fault == Takeover)
-		faultErr = s.strike(ctx, c)
+		faultErr = s.strike(ctx, members)
 	}
 	close(resume)
 	<-done
@@ -130,16 +132,21 @@ func (s *stage) watch(ctx context.Context, jobID int64) (out Outcome, err error)
 	return out, err
 }
 
-// strike does what the rest of a fleet would while the claim's handler stands still.
-func (s *stage) strike(ctx context.Context, c *effect.JobOwner) error {
-	if err := s.takeOver(ctx, c); err != nil {
-		return fmt.Errorf("take job %d from its worker: %w", c.JobID, err)
+// strike does what the rest of a fleet would while the handler of these claims stands still.
+func (s *stage) strike(ctx context.Context, members []*effect.JobOwner) error {
+	s.regroup = true
+	for _, c := range members {
+		if err := s.takeOver(ctx, c); err != nil {
+			return fmt.Errorf("take job %d from its worker: %w", c.JobID, err)
+		}
 	}
-	if s.fault == Crash {
+	if s.fault == Takeover {
+		return s.settle(ctx)
+	}
+	for _, c := range members {
 		c.GiveUp()
-		return nil
 	}
-	return s.settle(ctx)
+	return nil
 }
 
 func (s *stage) takeOver(ctx context.Context, c *effect.JobOwner) error {

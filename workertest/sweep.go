@@ -103,6 +103,8 @@ func (t Trial) String() string {
 // those trials, and an error that names every one whose Check failed, or else
 // says why the sweep could not go on.
 //
+// A fault in a batch strikes all its jobs, which then run again in smaller batches.
+//
 // setup is called before each run, on the caller's goroutine. It must start
 // afresh, with a new database or with new rows and scopes, and the handlers must
 // take the same path each time until the fault.

@@ -109,8 +109,8 @@ func (d *Dispatcher) start(ctx context.Context, c *claim) {
 		var x *execute.Execution
 		group := d.suspects.groupSize(row.SharedCrashes)
 		switch {
-		// A suspect is a batch by itself.
-		case h.Batching != nil && group == noGroup:
+		// A suspect is a batch by itself, except for RunOne, whose crashes are staged.
+		case h.Batching != nil && (group == noGroup || d.stopping):
 			forBatches = append(forBatches, row)
 			continue
 		case d.suspects.full(group), c.filling != nil && !d.slots.hasRoom(c.filling.queue):

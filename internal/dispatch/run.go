@@ -34,8 +34,9 @@ func (d *Dispatcher) Drain(stop context.Context) error {
 	return err
 }
 
-// RunOne makes one attempt at a queued job, due or not, and claims no other.
-func (d *Dispatcher) RunOne(stop context.Context, jobID int64) error {
+// RunOne makes one attempt at a queued job, due or not. If it is of a batch kind and beside
+// is not nil, the queued jobs that beside names join it. Their batches run one after another.
+func (d *Dispatcher) RunOne(stop context.Context, jobID int64, beside func(kind string) []int64) error {
 	ctx := context.WithoutCancel(stop)
 	d.stopping, d.batches.hurry = true, true
 	c := d.newClaim()
@@ -45,9 +46,22 @@ func (d *Dispatcher) RunOne(stop context.Context, jobID int64) error {
 	if len(c.rows) == 0 {
 		return fmt.Errorf("fencepost: job %d is %w, %q", jobID, ErrNotClaimed, d.kinds)
 	}
+	var claimErr error
+	if h := d.cfg.Handlers[c.rows[0].Kind]; h.Batching != nil && beside != nil {
+		var steps []store.Step
+		ids := beside(h.Name)
+		for _, id := range ids[:min(len(ids), h.Batching.Size-1)] {
+			steps = append(steps, c.stepForJob(ctx, id, []string{h.Name}))
+		}
+		if claimErr = d.cfg.Conn.Write(ctx, steps...); claimErr != nil {
+			d.loseClaim(c)
+			c.rows, claimErr = nil, fmt.Errorf("fencepost: claim the batch of job %d: %w", jobID, claimErr)
+		}
+		d.slots.total = 1
+	}
 	d.start(ctx, c)
 	d.workUntil(stop, never, d.idle)
-	if err := d.shutDown(ctx); err != nil {
+	if err := errors.Join(claimErr, d.shutDown(ctx)); err != nil {
 		return err
 	}
 	return stop.Err()

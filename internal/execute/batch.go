@@ -79,6 +79,18 @@ func (r *Runner) StartBatch(ctx context.Context, h *Handler, attempts []*Attempt
 // Handler returns the handler that the execution calls.
 func (x *Execution) Handler() *Handler { return x.handler }
 
+// AttemptsFrom returns all the attempts of the execution whose handler was given ctx.
+func AttemptsFrom(ctx context.Context) []*Attempt {
+	owner := effect.OwnerFrom(ctx)
+	if batch, ok := owner.(*effect.BatchOwner); ok {
+		owner = batch.First()
+	}
+	if a, ok := owner.(*Attempt); ok {
+		return a.execution.Load().Attempts
+	}
+	return nil
+}
+
 // classifyBatch is classify for a batch handler. Without each, it ended with err outside [CallBatch].
 func (x *Execution) classifyBatch(err error, each []error, cause error) []job.Outcome {
 	if each == nil {
@@ -152,7 +164,8 @@ func CallBatch(ctx context.Context, attempts []*Attempt, values map[int64]contex
 func blame(attempts []*Attempt, own map[int64]error, err, cause error) []error {
 	each := make([]error, len(attempts))
 	reason, named := reasonFor(err, cause)
-	forAll := reason == job.ReasonSuccess || reason == job.ReasonSnoozed || reason == job.ReasonShutdown
+	forAll := reason == job.ReasonSuccess || reason == job.ReasonSnoozed || reason == job.ReasonShutdown ||
+		reason == job.ReasonError && job.NamesDelay(err) // a provider that asks for a pause must not get the halves at once
 	// Whatever failed may not fail again without a job that was lost, or that has been named.
 	explained := len(named) > 0 || slices.ContainsFunc(attempts, (*Attempt).Lost)
 	var rest []int

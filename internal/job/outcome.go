@@ -86,6 +86,13 @@ func IsFailure(reason string) bool {
 	return reason != ReasonSuccess && reason != ReasonSnoozed && reason != ReasonWaiting && reason != ReasonShutdown
 }
 
+// NamesDelay reports whether err is a failure that retry.After has given a delay of its own.
+func NamesDelay(err error) bool {
+	named := true
+	retry.Next(retry.Func(func(int) time.Duration { named = false; return 0 }), 1, err)
+	return named && !retry.IsPermanent(err)
+}
+
 // Classify turns the ending of a job's attempt, counted from 1, into an outcome.
 func Classify(err, cause error, attempt int, rules Rules) (out Outcome) {
 	// The error's own methods run here, and one on a nil pointer may panic.

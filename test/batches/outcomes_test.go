@@ -99,6 +99,14 @@ func TestASnoozeIsForAllTheJobsWithoutAnOutcome(t *testing.T) {
 	e.wantJobs("1 completed/1, 3 queued/0")
 }
 
+func TestAnErrorWithADelayIsNotSplit(t *testing.T) {
+	e := newEnv(t)
+	e.EnqueueMany(4)
+	e.drain(worker.Config{}, func(context.Context, jobs) error { return retry.After(errBoom, time.Hour) })
+	e.wantSizes(4)
+	e.wantJobs("4 queued/1")
+}
+
 func TestCallsForOneJobNeedForJob(t *testing.T) {
 	e := newEnv(t)
 	e.EnqueueMany(3)
@@ -108,6 +116,7 @@ func TestCallsForOneJobNeedForJob(t *testing.T) {
 		refusals <- []error{
 			ledger.Once(ctx, "step", nothing), ledger.Once(ledger.With(ctx, e.DB), "step", nothing),
 			worker.SetResult(ctx, 1), worker.SetProgress(ctx, worker.Progress{}), workflow.Sleep(ctx, "nap", time.Hour),
+			worker.HoldKeyRate(ctx, time.Hour),
 		}
 		for _, j := range batch {
 			ctx := worker.ForJob(ctx, j)

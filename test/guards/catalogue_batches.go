@@ -30,7 +30,7 @@ func batchGuards() []guard {
 		{"batch: middleware cannot complete a regrouped job", batchTest("TestMiddlewareSeesEachJobAndItsOutcome"),
 			goFunc("worker", "batchWork.throughMiddleware").replace("!execute.IsRegroup(each[in.index])", "true")},
 		{"batch: suspects run by themselves", batchTest("TestSuspectsOfCrashesRunByThemselves"),
-			goFunc("internal/dispatch", "Dispatcher.start").replace("h.Batching != nil && group == noGroup", "h.Batching != nil")},
+			goFunc("internal/dispatch", "Dispatcher.start").replace("group == noGroup || d.stopping", "true")},
 	}
 }
 
