@@ -132,7 +132,7 @@ func (d *Dispatcher) start(ctx context.Context, c *claim) {
 		d.polls.afterClaim(len(c.rows), c.full())
 	}
 	// What an empty lane was given is left for the other due lanes.
-	if c.markEmpty() && d.cursors.anyDue(c.sent) || c.search.limitedLeftOut {
+	if c.markEmpty() && d.cursors.anyDue(c.sent) {
 		d.polls.mayHaveWork = true
 	}
 	if !c.full() {

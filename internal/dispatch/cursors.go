@@ -53,6 +53,15 @@ func (p position) compare(other position) int {
 	return cmp.Or(p.runAt.Compare(other.runAt), cmp.Compare(p.id, other.id))
 }
 
+type limitedKind struct {
+	queue string
+	// Claims include the kind from readyAt on, if ready is set.
+	ready   bool
+	readyAt time.Time
+	// firstTurn is the id of the turn that the last scan found first in line and due.
+	firstTurn int64
+}
+
 func newCursors(handlers map[string]*execute.Handler, serves func(string) bool, slots *slots) *cursors {
 	c := &cursors{serves: serves, slots: slots, limited: map[string]*limitedKind{}}
 	for _, h := range handlers {
@@ -111,7 +120,6 @@ func expectJobs(lanes []*lane) {
 // advance moves past a claimed job, and returns the queue whose slot it takes.
 func (c *cursors) advance(row *store.ClaimRow, now time.Time) (queue string) {
 	if l := c.limited[row.Kind]; l != nil && row.LimitKey != nil {
-		l.takenAt = now
 		return l.queue
 	}
 	l := c.lane(laneID{row.Kind, row.Queue, row.Priority}, now)

@@ -123,7 +123,7 @@ func (d *Dispatcher) step(ctx context.Context) (acted bool, wakeAt time.Time) {
 		d.roundsTurn = true
 	case doExpectStart:
 		d.claims.nextStartAt = never
-		d.expectStart()
+		d.expectWork()
 	case doPoll:
 		d.poll(ctx, now)
 		d.roundsTurn = true
@@ -184,16 +184,6 @@ func (d *Dispatcher) end(a *execute.Attempt, state string) {
 func (d *Dispatcher) expectWork() {
 	d.polls.notify()
 	d.cursors.wakeLimited()
-}
-
-// expectStart makes the next claims try the kinds that have a rate.
-func (d *Dispatcher) expectStart() {
-	d.polls.notify()
-	for kind, h := range d.cfg.Handlers {
-		if h.Pace > 0 {
-			d.cursors.wakeKind(kind)
-		}
-	}
 }
 
 // outage spaces the round trips while they fail.

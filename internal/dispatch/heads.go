@@ -48,11 +48,7 @@ func (c *cursors) learn(heads []store.ScanHeadsRow, now time.Time) findings {
 		}
 		if head.Turn {
 			l := &limitedKind{queue: head.Queue, ready: true, readyAt: now.Add(wait)}
-			before := c.limited[head.Kind]
-			if before != nil {
-				l.triedAt, l.takenAt = before.triedAt, before.takenAt
-			}
-			if wait <= 0 {
+			if before := c.limited[head.Kind]; wait <= 0 {
 				// A claim may only put this turn off, and then another scan must find to when.
 				l.firstTurn = head.ID
 				found.moved = found.moved || before == nil || before.firstTurn != head.ID

@@ -3,6 +3,7 @@ package dispatch
 import (
 	"cmp"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -26,8 +27,6 @@ type search struct {
 	// chains are the query's sources. Each is lanes of one queue, which the claim
 	// reads one after another until it has that queue's quota.
 	chains [][]*lane
-	// limitedLeftOut is true if more limited kinds are ready than the claim tries.
-	limitedLeftOut bool
 }
 
 // plan fills in where a claim for p.Slots jobs should look.
@@ -50,7 +49,18 @@ func (c *cursors) plan(p *store.ClaimParams, now time.Time) search {
 		}
 	}
 	s.describe(p)
-	s.limitedLeftOut = c.planLimited(p, &s, now)
+
+	for kind, l := range c.limited {
+		if l.ready && !now.Before(l.readyAt) && s.quota(l.queue, p.Slots) > 0 {
+			p.LimitedKinds = append(p.LimitedKinds, kind)
+		}
+	}
+	// Of the kinds that share a rate, the first with work gets this claim.
+	rand.Shuffle(len(p.LimitedKinds), func(i, j int) { p.LimitedKinds[i], p.LimitedKinds[j] = p.LimitedKinds[j], p.LimitedKinds[i] })
+	for _, kind := range p.LimitedKinds {
+		queue := c.limited[kind].queue
+		p.LimitedFreeSlots, p.LimitedSlotsHeld = append(p.LimitedFreeSlots, s.quota(queue, p.Slots)), append(p.LimitedSlotsHeld, c.slots.rank(queue))
+	}
 	return s
 }
 

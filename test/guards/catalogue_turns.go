@@ -13,7 +13,5 @@ func turnGuards() []guard {
 			function("turns_of").replace("fencepost.turns_from(kind_name)", "'-infinity'")},
 		{"skipped dead jobs are not read", test{"internal/store", "TestLimitedClaimsStayCheapBesideKeysThatCannotStart/dead_jobs_that_are_skipped"},
 			function("next_in_line").replace("(j.fencing_token = 0) >= true", "true")},
-		{"an urgent limited kind stays in the claim", test{"internal/dispatch", "TestAnUrgentLimitedKindKeepsTheSlotsOnceItsTurnHasCome"},
-			goFunc("internal/dispatch", "cursors.chooseLimited").replace("l.takenAt.Equal(l.triedAt)", "false")},
 	}
 }
