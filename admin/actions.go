@@ -48,14 +48,16 @@ type lockedJob = store.AdminLockJobsRow
 
 // An action changes jobs that are locked and in one of its states.
 type action struct {
+	// name is the action in the audit log.
+	name   string
 	states []string
 	rule   string
 	apply  func(ctx context.Context, q *store.Queries, jobs []lockedJob, note string) ([]Refusal, error)
 }
 
 var (
-	cancelling = action{[]string{StateQueued, StateRunning, StateDead}, "only a queued, running or dead job can be cancelled", cancel}
-	retrying   = action{[]string{StateDead, StateCancelled}, "only a dead or cancelled job can be retried", requeue}
+	cancelling = action{"cancel", []string{StateQueued, StateRunning, StateDead}, "only a queued, running or dead job can be cancelled", cancel}
+	retrying   = action{"retry", []string{StateDead, StateCancelled}, "only a dead or cancelled job can be retried", requeue}
 )
 
 func (a action) one(ctx context.Context, db DB, id int64, note string) error {
@@ -72,13 +74,22 @@ func (a action) one(ctx context.Context, db DB, id int64, note string) error {
 		case !slices.Contains(a.states, jobs[0].State):
 			return nil, refuse(ErrWrongState, "job %d is %s; %s", id, jobs[0].State, a.rule)
 		}
-		refused, err := a.apply(ctx, q, jobs, note)
+		refused, err := a.run(ctx, q, jobs, note)
 		if len(refused) > 0 {
 			return nil, refuse(refused[0].cause(), "job %d cannot be retried: %s", id, refused[0].Reason)
 		}
 		return nil, err
 	})
 	return err
+}
+
+// run applies the action and records it.
+func (a action) run(ctx context.Context, q *store.Queries, jobs []lockedJob, note string) ([]Refusal, error) {
+	refused, err := a.apply(ctx, q, jobs, note)
+	if err != nil {
+		return nil, err
+	}
+	return refused, recordJobs(ctx, q, a.name, jobs, refused, note)
 }
 
 func checkNote(note string) error {

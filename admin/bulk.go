@@ -111,6 +111,6 @@ func (a action) some(ctx context.Context, q *store.Queries, s Selection, ids []i
 	if len(jobs) == 0 {
 		return BulkResult{}, nil
 	}
-	refused, err := a.apply(ctx, q, jobs, note)
+	refused, err := a.run(ctx, q, jobs, note)
 	return BulkResult{int64(len(jobs) - len(refused)), refused}, err
 }

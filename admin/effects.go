@@ -67,7 +67,8 @@ type Resolution struct {
 	At      time.Time `json:"at"`
 	Outcome Outcome   `json:"outcome"`
 	Note    string    `json:"note,omitempty"`
-	// Role is the database role that gave the answer.
+	// Operator is who gave the answer, if they were named with [WithOperator]. Role is the database role.
+	Operator       string `json:"operator,omitempty"`
 	Role           string `json:"role"`
 	IdempotencyKey string `json:"idempotency_key"`
 	Tries          int    `json:"tries"`

@@ -102,6 +102,8 @@ type Event struct {
 	Owner     string    `json:"owner,omitempty"`
 	StartedAt time.Time `json:"started_at,omitzero"`
 	Message   string    `json:"message,omitempty"`
+	// Operator is who took the action, if they were named with [WithOperator].
+	Operator string `json:"operator,omitempty"`
 }
 
 // Attempt is one claim of a job. FencingToken tells attempts apart, and

@@ -28,6 +28,13 @@ func Pause(ctx context.Context, db DB, queue string, until time.Time) error {
 		if err := q.AdminPause(ctx, store.AdminPauseParams{Queue: queue, Until: orNull(until)}); err != nil {
 			return now, err
 		}
+		entry := AuditEntry{Action: "pause", Target: queue, Detail: "until resumed"}
+		if !until.IsZero() {
+			entry.Detail = "until " + until.UTC().Format(time.RFC3339)
+		}
+		if err := record(ctx, q, entry); err != nil {
+			return now, err
+		}
 		// The pause may now end sooner than the workers think.
 		return now, q.Wake(ctx, "work")
 	})
@@ -42,6 +49,9 @@ func Resume(ctx context.Context, db DB, queue string) (bool, error) {
 	}
 	return write(ctx, db, func(q *store.Queries) (bool, error) {
 		was, err := q.AdminResume(ctx, queue)
+		if err == nil && was {
+			err = record(ctx, q, AuditEntry{Action: "resume", Target: queue})
+		}
 		if err != nil {
 			return false, err
 		}

@@ -218,6 +218,12 @@ func resolve(ctx context.Context, q *store.Queries, e Effect, a Answer) (Resolve
 		return Resolved{}, err
 	}
 
+	if err := record(ctx, q, AuditEntry{
+		Action: "resolve", JobIDs: jobIDs(jobs), Scope: e.Scope, Key: e.Key, IdempotencyKey: e.IdempotencyKey, Outcome: a.Outcome, Note: a.Note, Result: a.Result,
+	}); err != nil {
+		return Resolved{}, err
+	}
+
 	r := Resolved{Changed: true}
 	dead := slices.DeleteFunc(slices.Clone(jobs), func(j lockedJob) bool { return j.State != StateDead })
 	if r.Refused, err = requeue(ctx, q, dead, ""); err != nil {

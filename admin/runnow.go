@@ -14,7 +14,7 @@ import (
 // A job in another state gives [ErrWrongState]. So does one that waits only for
 // signals or children, since it would just wait again: see [SendSignal].
 func RunNow(ctx context.Context, db DB, id int64, note string) error {
-	return action{[]string{StateQueued}, "only a queued job can be run now", runNow}.one(ctx, db, id, note)
+	return action{"run_now", []string{StateQueued}, "only a queued job can be run now", runNow}.one(ctx, db, id, note)
 }
 
 func runNow(ctx context.Context, q *store.Queries, jobs []lockedJob, note string) ([]Refusal, error) {

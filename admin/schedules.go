@@ -41,7 +41,13 @@ func RemoveSchedule(ctx context.Context, db DB, name string) error {
 	if err := invalid(input.Label("schedule", name)); err != nil {
 		return err
 	}
-	removed, err := write(ctx, db, func(q *store.Queries) (int64, error) { return q.AdminRemoveSchedule(ctx, name) })
+	removed, err := write(ctx, db, func(q *store.Queries) (int64, error) {
+		removed, err := q.AdminRemoveSchedule(ctx, name)
+		if err != nil || removed == 0 {
+			return 0, err
+		}
+		return removed, record(ctx, q, AuditEntry{Action: "remove_schedule", Target: name})
+	})
 	if err == nil && removed == 0 {
 		return refuse(ErrNotFound, "there is no schedule %q", name)
 	}

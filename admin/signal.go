@@ -48,6 +48,9 @@ func SendSignal(ctx context.Context, db DB, s Signal, keep time.Duration) (Sent,
 	}
 	return write(ctx, db, func(q *store.Queries) (Sent, error) {
 		row, err := q.SendSignal(ctx, params)
+		if err == nil && !row.Duplicate {
+			err = record(ctx, q, AuditEntry{Action: "signal", Target: s.Name, Scope: s.Topic, Result: s.Payload})
+		}
 		return Sent(row), err
 	})
 }

@@ -44,7 +44,7 @@ func read[T any](ctx context.Context, db DB, fn func(*store.Queries) (T, error))
 	return transact(ctx, db, readSettings, fn)
 }
 
-// write runs an action. Enqueuers lock by unique key and pruning goes from job
+// write runs an action, which must call record. Enqueuers lock by unique key and pruning goes from job
 // to ledger, so no one order suits everybody. Rather than wait long enough for
 // either side to be killed for a deadlock, it lets go of its locks and starts over.
 func write[T any](ctx context.Context, db DB, fn func(*store.Queries) (T, error)) (T, error) {
@@ -52,7 +52,7 @@ func write[T any](ctx context.Context, db DB, fn func(*store.Queries) (T, error)
 		backoff.WithMaxInterval(250*time.Millisecond), backoff.WithMaxElapsedTime(patience))
 	twins := 0
 	v, err := backoff.RetryWithData(func() (T, error) {
-		v, err := transact(ctx, db, writeSettings, fn)
+		v, err := transact(ctx, db, writeSettings, asOperator(ctx, fn))
 		if errors.Is(err, errTwinArrived) && twins < mostTwinRaces {
 			twins++
 		} else if err != nil && !contended(err) {

@@ -7,7 +7,6 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/fencepost-go/fencepost/admin"
 )
@@ -70,6 +69,10 @@ func (h *handler) perform(a action) http.HandlerFunc {
 		// Closing the tab must not stop a bulk action half way.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), actionTimeout)
 		defer cancel()
+		ctx = admin.WithNote(ctx, r.PostForm.Get("note"))
+		if user := visitOf(r).user; user != "" {
+			ctx = admin.WithOperator(ctx, user)
+		}
 		next, err := a.do(ctx, r)
 		if err != nil {
 			h.send(w, r, h.askAgain(r, a, err))
@@ -107,15 +110,6 @@ func (h *handler) askAgain(r *http.Request, a action, cause error) view {
 		}
 	}
 	return v
-}
-
-// signedNote is the note for the job's history, with who gave it if that is known.
-func signedNote(r *http.Request) string {
-	note := strings.TrimSpace(r.PostForm.Get("note"))
-	if user := visitOf(r).user; user != "" {
-		note = strings.TrimSpace(note + " (by " + user + ")")
-	}
-	return note
 }
 
 var errUnconfirmed = refuse(http.StatusBadRequest, "Nothing was changed. Read this page, then confirm.")

@@ -120,7 +120,7 @@ func TestActionsAreSignedAndLoggedWithoutSecrets(t *testing.T) {
 	r := formRequest(action, url.Values{"seen": form["seen"], "result": {`"secret-result"`}, "note": {"secret-note"}})
 	r.SetBasicAuth("ops", "secret-password")
 	s.do(r).is(http.StatusSeeOther)
-	open.get("/ledger/entry?" + doubtful).shows("secret-note (by ops)")
+	open.get("/ledger/entry?"+doubtful).shows("Recorded by ops", "secret-note")
 	if got := log.String(); !strings.Contains(got, "dashboard_action") || !strings.Contains(got, "user=ops") || strings.Contains(got, "secret") {
 		t.Errorf("the log holds %s", got)
 	}

@@ -63,7 +63,7 @@ func (h *handler) changeJob(ctx context.Context, r *http.Request, done string, c
 	if err != nil {
 		return "", err
 	}
-	return withQuery(jobRoute(id), tally(done, 1, nil)...), change(ctx, h.pool, id, signedNote(r))
+	return withQuery(jobRoute(id), tally(done, 1, nil)...), change(ctx, h.pool, id, r.PostForm.Get("note"))
 }
 
 // mostAtOnce bounds a bulk action, and with it the time that counting takes.
@@ -124,7 +124,7 @@ func (h *handler) changeJobs(ctx context.Context, r *http.Request, done string, 
 		return "", errUnconfirmed
 	}
 	filter := jobFilter(r)
-	result, err := change(ctx, h.pool, admin.Selection{JobFilter: filter, AsOf: asOf, Count: count}, signedNote(r))
+	result, err := change(ctx, h.pool, admin.Selection{JobFilter: filter, AsOf: asOf, Count: count}, r.PostForm.Get("note"))
 	if err != nil && result.Changed > 0 {
 		h.Logger.ErrorContext(ctx, "dashboard_failed", "route", r.Pattern, "changed", result.Changed, "error", err)
 		err = refuse(http.StatusServiceUnavailable, "An error stopped the action after at least %s of %s jobs were %s. The server's log has the cause.",

@@ -59,7 +59,7 @@ func (h *handler) resolve(ctx context.Context, r *http.Request) (string, error) 
 	query := r.URL.Query()
 	scope, key, outcome := query.Get("scope"), query.Get("key"), query.Get("outcome")
 	resolved, err := admin.Resolve(ctx, h.pool, scope, key, admin.Answer{
-		Outcome: admin.Outcome(outcome), Result: json.RawMessage(r.PostForm.Get("result")), Note: signedNote(r), IfUpdatedAt: seen,
+		Outcome: admin.Outcome(outcome), Result: json.RawMessage(r.PostForm.Get("result")), Note: r.PostForm.Get("note"), IfUpdatedAt: seen,
 	})
 	if !resolved.Changed {
 		outcome = "agreed"

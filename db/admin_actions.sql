@@ -89,6 +89,7 @@ SET state = CASE WHEN sqlc.arg(next_key)::text = '' THEN 'done' ELSE 'not_applie
     lease_token = NULL, parked_jobs = NULL, last_error = NULL, updated_at = statement_timestamp(),
     resolutions = coalesce(e.resolutions, '[]') || jsonb_strip_nulls(jsonb_build_object(
         'at', statement_timestamp(), 'outcome', sqlc.arg(outcome)::text, 'note', nullif(sqlc.arg(note)::text, ''),
+        'operator', nullif(current_setting('fencepost.operator', true), ''),
         'role', session_user, 'idempotency_key', e.idempotency_key, 'tries', e.tries, 'last_error', e.last_error))
 WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text;
 

@@ -110,6 +110,7 @@ ORDER BY w.created_at, w.scope, w.key LIMIT sqlc.arg(most)::integer;
 SELECT e.scope, e.key, e.method, e.state, e.job_id, e.fencing_token, e.attempt, e.created_at, e.updated_at, e.first_try_at,
     coalesce(e.idempotency_key, '')::text AS idempotency_key, coalesce(e.tries, 0)::integer AS tries,
     coalesce(e.last_error, '')::text AS last_error, e.parked_jobs, coalesce(e.resolutions, '[]')::text AS resolutions,
+    coalesce(e.result_shape, '')::text AS result_shape,
     coalesce(CASE WHEN sqlc.arg(whole)::boolean OR pg_column_size(e.result) <= 2000 THEN e.result::text END, '')::text AS result,
     (e.method = 'external' AND e.state = 'done' AND e.result IS NULL)::boolean AS result_lost, coalesce(e.undone, false)::boolean AS undone,
     coalesce(CASE WHEN e.job_id = 0 AND e.fencing_token > 0 THEN e.request END, '')::text AS request,

@@ -3,7 +3,7 @@
 -- for the same key waits here. No row means that it was taken, or the lease lost.
 -- It returns the new row's address for StoreResult, and notes the role for ResumeRole.
 INSERT INTO fencepost.side_effects (job_id, fencing_token, lease_token, attempt, scope, key, method, state,
-    fingerprint, content_hash, idempotency_key, tries, first_try_at, held_until, request)
+    fingerprint, content_hash, idempotency_key, tries, first_try_at, held_until, request, result_shape)
 SELECT sqlc.arg(job_id)::bigint, sqlc.arg(fencing_token)::bigint, sqlc.arg(lease_token)::bigint, sqlc.arg(attempt)::integer,
     sqlc.arg(scope)::text, sqlc.arg(key)::text, sqlc.arg(method)::text,
     CASE sqlc.arg(method)::text WHEN 'once' THEN 'done' ELSE 'calling' END,
@@ -12,7 +12,8 @@ SELECT sqlc.arg(job_id)::bigint, sqlc.arg(fencing_token)::bigint, sqlc.arg(lease
     CASE sqlc.arg(method)::text WHEN 'external' THEN statement_timestamp() END,
     CASE WHEN sqlc.arg(job_id)::bigint = 0 AND sqlc.arg(method)::text = 'external'
         THEN statement_timestamp() + sqlc.arg(idle_ms)::integer * interval '1 millisecond' END,
-    CASE WHEN sqlc.arg(job_id)::bigint = 0 AND sqlc.arg(fencing_token)::bigint > 0 THEN fencepost.request_of(sqlc.arg(lease_token)::bigint) END
+    CASE WHEN sqlc.arg(job_id)::bigint = 0 AND sqlc.arg(fencing_token)::bigint > 0 THEN fencepost.request_of(sqlc.arg(lease_token)::bigint) END,
+    nullif(sqlc.arg(result_shape)::text, '')
 WHERE fencepost.enter_ledger(sqlc.arg(job_id)::bigint, sqlc.arg(fencing_token)::bigint, sqlc.arg(lease_token)::bigint,
     sqlc.arg(idle_ms)::integer) > interval '0'
 ON CONFLICT (scope, key) DO NOTHING
@@ -67,7 +68,8 @@ SET state = 'calling', job_id = sqlc.arg(job_id)::bigint, fencing_token = sqlc.a
     lease_token = sqlc.arg(lease_token)::bigint, attempt = sqlc.arg(attempt)::integer,
     tries = e.tries + 1, first_try_at = coalesce(e.first_try_at, statement_timestamp()), updated_at = statement_timestamp(),
     held_until = CASE WHEN sqlc.arg(job_id)::bigint = 0 THEN statement_timestamp() + sqlc.arg(idle_ms)::integer * interval '1 millisecond' END,
-    request = coalesce(CASE WHEN sqlc.arg(job_id)::bigint = 0 THEN fencepost.request_of(sqlc.arg(lease_token)::bigint) END, e.request)
+    request = coalesce(CASE WHEN sqlc.arg(job_id)::bigint = 0 THEN fencepost.request_of(sqlc.arg(lease_token)::bigint) END, e.request),
+    result_shape = nullif(sqlc.arg(result_shape)::text, '')
 WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text;
 
 -- name: ParkOnCall :exec
@@ -92,6 +94,7 @@ WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text AND (EXIST
 UPDATE fencepost.side_effects e
 SET state = sqlc.arg(state)::text, result = nullif(sqlc.arg(result)::text, '')::json,
     last_error = nullif(sqlc.arg(last_error)::text, ''), lease_token = e.lease_token, updated_at = statement_timestamp(),
+    result_shape = CASE WHEN sqlc.arg(result)::text = '' THEN e.result_shape END,
     parked_jobs = CASE WHEN sqlc.arg(park)::boolean AND e.job_id <> 0
         THEN array_append(array_remove(e.parked_jobs, e.job_id), e.job_id) ELSE e.parked_jobs END
 WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text AND e.tries = sqlc.arg(try)::integer

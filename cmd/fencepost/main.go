@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,8 +54,8 @@ type app struct {
 	// canAsk and canRedraw say whether stdin and stderr are terminals.
 	canAsk, canRedraw bool
 
-	databaseURL string
-	json, yes   bool
+	databaseURL, operator string
+	json, yes             bool
 
 	pool *pgxpool.Pool
 }
@@ -76,6 +77,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 		if url := root.Flag("database-url"); url.Changed && a.databaseURL == "" && a.getenv("DATABASE_URL") != "" {
 			return usagef("--database-url is empty; leave it out to use DATABASE_URL")
 		}
+		cmd.SetContext(admin.WithOperator(cmd.Context(), cmp.Or(a.operator, a.getenv("FENCEPOST_OPERATOR"), a.getenv("USER"), a.getenv("USERNAME"))))
 		return refuseSlips(cmd, args)
 	}
 	root.SetArgs(append([]string{}, args...)) // cobra takes nil to mean os.Args
@@ -126,6 +128,7 @@ PGHOST, PGDATABASE and the other variables that psql reads.`,
 	root.SetErr(a.stderr)
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.databaseURL, "database-url", "", "PostgreSQL connection `URL` (default $DATABASE_URL)")
+	flags.StringVar(&a.operator, "operator", "", "your `name`, for the audit log (default $FENCEPOST_OPERATOR, or else $USER)")
 	flags.BoolVar(&a.json, "json", false, "print JSON instead of tables")
 	flags.BoolVarP(&a.yes, "yes", "y", false, "do not ask before a bulk or destructive action")
 	root.AddCommand(a.statsCommand(), a.doctorCommand(), a.jobsCommand(), a.effectsCommand(), a.queuesCommand(),

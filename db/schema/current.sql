@@ -141,6 +141,7 @@ BEGIN
         'token', job.fencing_token,
         'attempt', job.attempt,
         'owner', job.lease_owner,
+        'operator', nullif(current_setting('fencepost.operator', true), ''),
         'started_at', CASE WHEN job.state = 'running' THEN job.started_at END,
         'message', nullif(left(message, 4096), '')));
 END
@@ -226,6 +227,9 @@ CREATE TABLE fencepost.side_effects (
     held_until timestamptz, request text COLLATE "C",
     -- True once the job that wrote the row has begun to undo its steps. Only for named scopes.
     undone boolean,
+    -- An outline of the type that an external call returns, for whoever has to answer
+    -- for it. It is null once a worker has stored the result.
+    result_shape text,
 
     -- The token says who may write. Only this says whether it was done.
     PRIMARY KEY (scope, key),
@@ -2202,3 +2206,32 @@ CREATE INDEX turns_key ON fencepost.turns (kind, key, due_at);
 -- the table's order, so a count reads each page of old versions once.
 CREATE INDEX jobs_leased ON fencepost.jobs (kind)
     WHERE limit_key IS NOT NULL AND lease_token IS NOT NULL;
+
+-- What operators did. Nothing prunes it, and it has no foreign keys, so it outlives what it tells of.
+CREATE TABLE fencepost.audit_log (
+    id              bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    at              timestamptz NOT NULL DEFAULT statement_timestamp(),
+    -- True on a report that a call may have happened twice, until someone clears it.
+    uncleared       boolean NOT NULL DEFAULT false,
+    action          text NOT NULL,
+    -- The name that the program gave, or empty.
+    operator        text NOT NULL,
+    role            text NOT NULL DEFAULT session_user,
+    job_ids         bigint[],
+    -- The name of a queue, schedule or signal, or the kind of the jobs.
+    target          text NOT NULL,
+    -- A ledger row. For a signal, scope is its topic.
+    scope           text COLLATE "C",
+    key             text COLLATE "C",
+    idempotency_key text COLLATE "C",
+    outcome         text,
+    -- Fencepost's own words, which hold no args or results.
+    detail          text,
+    -- What the operator typed. Only these two can hold a customer's data.
+    note            text,
+    result          json
+);
+
+CREATE INDEX audit_log_jobs ON fencepost.audit_log USING gin (job_ids) WITH (fastupdate = off);
+CREATE INDEX audit_log_scope ON fencepost.audit_log (scope, id) WHERE scope IS NOT NULL;
+CREATE INDEX audit_log_uncleared ON fencepost.audit_log (id) WHERE uncleared;

@@ -20,6 +20,7 @@ SET state = CASE WHEN $1::text = '' THEN 'done' ELSE 'not_applied' END,
     lease_token = NULL, parked_jobs = NULL, last_error = NULL, updated_at = statement_timestamp(),
     resolutions = coalesce(e.resolutions, '[]') || jsonb_strip_nulls(jsonb_build_object(
         'at', statement_timestamp(), 'outcome', $3::text, 'note', nullif($4::text, ''),
+        'operator', nullif(current_setting('fencepost.operator', true), ''),
         'role', session_user, 'idempotency_key', e.idempotency_key, 'tries', e.tries, 'last_error', e.last_error))
 WHERE e.scope = $5::text AND e.key = $6::text
 `

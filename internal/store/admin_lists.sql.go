@@ -51,6 +51,7 @@ const adminEffects = `-- name: AdminEffects :many
 SELECT e.scope, e.key, e.method, e.state, e.job_id, e.fencing_token, e.attempt, e.created_at, e.updated_at, e.first_try_at,
     coalesce(e.idempotency_key, '')::text AS idempotency_key, coalesce(e.tries, 0)::integer AS tries,
     coalesce(e.last_error, '')::text AS last_error, e.parked_jobs, coalesce(e.resolutions, '[]')::text AS resolutions,
+    coalesce(e.result_shape, '')::text AS result_shape,
     coalesce(CASE WHEN $1::boolean OR pg_column_size(e.result) <= 2000 THEN e.result::text END, '')::text AS result,
     (e.method = 'external' AND e.state = 'done' AND e.result IS NULL)::boolean AS result_lost, coalesce(e.undone, false)::boolean AS undone,
     coalesce(CASE WHEN e.job_id = 0 AND e.fencing_token > 0 THEN e.request END, '')::text AS request,
@@ -62,7 +63,7 @@ FROM (
         generate_subscripts($3::text[], 1) AS place
 ) wanted JOIN LATERAL (
     -- The LIMIT makes it one look-up for each key. Without statistics, a plain join may read the whole table.
-    SELECT s.job_id, s.fencing_token, s.lease_token, s.created_at, s.updated_at, s.attempt, s.scope, s.key, s.method, s.state, s.result, s.fingerprint, s.idempotency_key, s.tries, s.first_try_at, s.last_error, s.parked_jobs, s.resolutions, s.content_hash, s.held_until, s.request, s.undone FROM fencepost.side_effects s WHERE s.scope = wanted.scope AND s.key = wanted.key LIMIT 1
+    SELECT s.job_id, s.fencing_token, s.lease_token, s.created_at, s.updated_at, s.attempt, s.scope, s.key, s.method, s.state, s.result, s.fingerprint, s.idempotency_key, s.tries, s.first_try_at, s.last_error, s.parked_jobs, s.resolutions, s.content_hash, s.held_until, s.request, s.undone, s.result_shape FROM fencepost.side_effects s WHERE s.scope = wanted.scope AND s.key = wanted.key LIMIT 1
 ) e ON true
 ORDER BY wanted.place
 `
@@ -89,6 +90,7 @@ type AdminEffectsRow struct {
 	LastError      string
 	ParkedJobs     []int64
 	Resolutions    string
+	ResultShape    string
 	Result         string
 	ResultLost     bool
 	Undone         bool
@@ -122,6 +124,7 @@ func (q *Queries) AdminEffects(ctx context.Context, arg AdminEffectsParams) ([]A
 			&i.LastError,
 			&i.ParkedJobs,
 			&i.Resolutions,
+			&i.ResultShape,
 			&i.Result,
 			&i.ResultLost,
 			&i.Undone,

@@ -15,8 +15,9 @@ SET state = 'calling', job_id = $1::bigint, fencing_token = $2::bigint,
     lease_token = $3::bigint, attempt = $4::integer,
     tries = e.tries + 1, first_try_at = coalesce(e.first_try_at, statement_timestamp()), updated_at = statement_timestamp(),
     held_until = CASE WHEN $1::bigint = 0 THEN statement_timestamp() + $5::integer * interval '1 millisecond' END,
-    request = coalesce(CASE WHEN $1::bigint = 0 THEN fencepost.request_of($3::bigint) END, e.request)
-WHERE e.scope = $6::text AND e.key = $7::text
+    request = coalesce(CASE WHEN $1::bigint = 0 THEN fencepost.request_of($3::bigint) END, e.request),
+    result_shape = nullif($6::text, '')
+WHERE e.scope = $7::text AND e.key = $8::text
 `
 
 type CallAgainParams struct {
@@ -25,6 +26,7 @@ type CallAgainParams struct {
 	LeaseToken   int64
 	Attempt      int32
 	IdleMs       int32
+	ResultShape  string
 	Scope        string
 	Key          string
 }
@@ -36,6 +38,7 @@ func (q *Queries) CallAgain(ctx context.Context, arg CallAgainParams) error {
 		arg.LeaseToken,
 		arg.Attempt,
 		arg.IdleMs,
+		arg.ResultShape,
 		arg.Scope,
 		arg.Key,
 	)
@@ -46,6 +49,7 @@ const endCall = `-- name: EndCall :execrows
 UPDATE fencepost.side_effects e
 SET state = $1::text, result = nullif($2::text, '')::json,
     last_error = nullif($3::text, ''), lease_token = e.lease_token, updated_at = statement_timestamp(),
+    result_shape = CASE WHEN $2::text = '' THEN e.result_shape END,
     parked_jobs = CASE WHEN $4::boolean AND e.job_id <> 0
         THEN array_append(array_remove(e.parked_jobs, e.job_id), e.job_id) ELSE e.parked_jobs END
 WHERE e.scope = $5::text AND e.key = $6::text AND e.tries = $7::integer
@@ -194,7 +198,7 @@ func (q *Queries) LockEffect(ctx context.Context, arg LockEffectParams) error {
 
 const openEffect = `-- name: OpenEffect :many
 INSERT INTO fencepost.side_effects (job_id, fencing_token, lease_token, attempt, scope, key, method, state,
-    fingerprint, content_hash, idempotency_key, tries, first_try_at, held_until, request)
+    fingerprint, content_hash, idempotency_key, tries, first_try_at, held_until, request, result_shape)
 SELECT $1::bigint, $2::bigint, $3::bigint, $4::integer,
     $5::text, $6::text, $7::text,
     CASE $7::text WHEN 'once' THEN 'done' ELSE 'calling' END,
@@ -203,7 +207,8 @@ SELECT $1::bigint, $2::bigint, $3::bigint, $4::integer,
     CASE $7::text WHEN 'external' THEN statement_timestamp() END,
     CASE WHEN $1::bigint = 0 AND $7::text = 'external'
         THEN statement_timestamp() + $11::integer * interval '1 millisecond' END,
-    CASE WHEN $1::bigint = 0 AND $2::bigint > 0 THEN fencepost.request_of($3::bigint) END
+    CASE WHEN $1::bigint = 0 AND $2::bigint > 0 THEN fencepost.request_of($3::bigint) END,
+    nullif($12::text, '')
 WHERE fencepost.enter_ledger($1::bigint, $2::bigint, $3::bigint,
     $11::integer) > interval '0'
 ON CONFLICT (scope, key) DO NOTHING
@@ -223,6 +228,7 @@ type OpenEffectParams struct {
 	ContentHash    string
 	IdempotencyKey string
 	IdleMs         int32
+	ResultShape    string
 }
 
 type OpenEffectRow struct {
@@ -247,6 +253,7 @@ func (q *Queries) OpenEffect(ctx context.Context, arg OpenEffectParams) ([]OpenE
 		arg.ContentHash,
 		arg.IdempotencyKey,
 		arg.IdleMs,
+		arg.ResultShape,
 	)
 	if err != nil {
 		return nil, err
