@@ -17,13 +17,13 @@ const (
 	SeverityOK Severity = "ok"
 	// SeverityWarning means that something needs attention, or could not be checked.
 	SeverityWarning Severity = "warning"
-	// SeverityError means that jobs are not being run.
+	// SeverityError means that jobs are not being run, or not safely.
 	SeverityError Severity = "error"
 )
 
 // Finding is one result of [Doctor].
 type Finding struct {
-	// Check is "schema", "grants", "triggers", "eviction", "snapshots", "bloat", "unserved",
+	// Check is "schema", "grants", "triggers", "citus", "eviction", "snapshots", "bloat", "unserved",
 	// "in_doubt", "dead", "stuck_slots", "blocked_keys" or "job_checks".
 	Check    string   `json:"check"`
 	Severity Severity `json:"severity"`
@@ -50,6 +50,7 @@ var checks = []check{
 	{"schema", fmt.Sprintf("the schema is at version %d", store.Version), false, checkSchema},
 	{"grants", "this role has the grants that a worker needs", true, checkGrants},
 	{"triggers", "the schema's triggers fire", true, checkTriggers},
+	{"citus", "no table is distributed, or commits span the shards and the coordinator", true, checkCitus},
 	{"eviction", "this role can end the backends of frozen workers", false, checkEviction},
 	{"snapshots", "nothing holds an old snapshot", false, checkSnapshots},
 	{"bloat", "vacuum is keeping up", true, checkBloat},

@@ -14,7 +14,6 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/pressly/goose/v3"
 
 	"github.com/fencepost-go/fencepost/internal/migrate"
 )
@@ -32,9 +31,11 @@ var FS embed.FS
 // must not pass through a transaction-mode pooler. If a migration cannot get a
 // table lock within two seconds, as during pg_dump, Up returns an error rather
 // than make workers queue behind it; it is safe to call again.
+//
+// On Citus, Up also makes every transaction that writes to Fencepost's tables
+// commit in two phases, so call it again after installing Citus.
 func Up(ctx context.Context, pool *pgxpool.Pool) error {
-	err := migrate.With(pool, FS, func(p *goose.Provider) error { return migrate.Up(ctx, p) })
-	if err != nil {
+	if err := migrate.Apply(ctx, pool, FS); err != nil {
 		return fmt.Errorf("fencepost: migrate up: %w", err)
 	}
 	return nil

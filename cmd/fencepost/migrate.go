@@ -113,10 +113,7 @@ func (a *app) migrateDown(ctx context.Context, target *int64) error {
 		count(from-to, "migration"), pool.Config().ConnConfig.Database, from, to, lostBelow(to))); err != nil {
 		return err
 	}
-	if err := migrate.With(pool, migrations.FS, func(p *goose.Provider) error {
-		_, err := p.DownTo(ctx, to)
-		return err
-	}); err != nil {
+	if err := migrate.Revert(ctx, pool, migrations.FS, to); err != nil {
 		return fmt.Errorf("migrate down: %w", err)
 	}
 	return a.showMove(ctx, pool, from)

@@ -20,6 +20,7 @@ func (r *run) maintenance() *maintain.Loop {
 		maintain.NewWorkflows(r.control, r.inbox.Wake),
 		&maintain.ProgressWriter{Conn: r.control, Latest: r.runner.Progress},
 		r.heartbeat,
+		&maintain.CitusCheck{Conn: r.control, Report: r.cfg.Report},
 		// Last, since it uses the time that is left.
 		maintain.NewPruner(r.control, r.cfg.Retention),
 	}}

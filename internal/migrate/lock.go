@@ -25,7 +25,7 @@ type locker struct{ schema store.Schema }
 
 // SessionLock also corrects the history, which goose reads next.
 func (l locker) SessionLock(ctx context.Context, conn *sql.Conn) error {
-	if _, err := conn.ExecContext(ctx, `SET statement_timeout = 0; SET lock_timeout = '2s'`); err != nil {
+	if _, err := conn.ExecContext(ctx, `SET statement_timeout = 0; SET lock_timeout = '2s'; `+keepTablesLocal); err != nil {
 		return err
 	}
 	// A statement that waited for the lock would hold a snapshot, and so deadlock

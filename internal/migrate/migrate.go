@@ -31,6 +31,10 @@ const codeDuplicateSchema = "42P06"
 // With calls fn with a provider for the given migrations. The provider has
 // connections of its own, so its lock and settings never reach the pool.
 func With(pool *pgxpool.Pool, files fs.FS, fn func(*goose.Provider) error) error {
+	return with(pool, files, func(p *goose.Provider, _ *sql.DB) error { return fn(p) })
+}
+
+func with(pool *pgxpool.Pool, files fs.FS, fn func(*goose.Provider, *sql.DB) error) error {
 	if pool == nil {
 		return errors.New("the pool is nil")
 	}
@@ -46,7 +50,7 @@ func With(pool *pgxpool.Pool, files fs.FS, fn func(*goose.Provider) error) error
 		goose.WithSessionLocker(locker{schema}),
 	)
 	if err == nil {
-		err = fn(provider)
+		err = fn(provider, db)
 	}
 	switch store.Code(err) {
 	case store.CodeLockTimeout:

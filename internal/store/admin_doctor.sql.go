@@ -52,7 +52,7 @@ func (q *Queries) AdminBlockedKeys(ctx context.Context, budget int32) ([]AdminBl
 const adminGrantsNotRepeated = `-- name: AdminGrantsNotRepeated :many
 WITH tables AS (
     SELECT c.oid, c.relname, c.relacl FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-    WHERE n.nspname = 'fencepost' AND c.relkind = 'r'
+    WHERE n.nspname = 'fencepost' AND c.relkind = 'r' AND c.relname !~ '^two_phase(_[0-9]+)?$'
 )
 SELECT quote_ident(r.rolname)::text AS role, (r.rolname = current_user)::boolean AS is_current,
     string_agg('fencepost.' || added.relname, ', ' ORDER BY added.relname)::text AS tables
@@ -186,7 +186,7 @@ SELECT string_agg(p.privilege, ', ') || ' ON fencepost.' || c.relname
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace,
     unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) AS p (privilege)
 WHERE n.nspname = 'fencepost' AND c.relkind = 'r' AND (c.relname <> 'schema_version' OR p.privilege = 'SELECT')
-    AND NOT has_table_privilege(c.oid, p.privilege)
+    AND c.relname !~ '^two_phase(_[0-9]+)?$' AND NOT has_table_privilege(c.oid, p.privilege)
 GROUP BY c.relname
 UNION ALL
 SELECT 'USAGE ON SEQUENCE fencepost.' || c.relname

@@ -28,6 +28,7 @@ SELECT EXISTS (
     ) AS expired,
     EXISTS (SELECT FROM fencepost.job_checks c WHERE c.due_at <= statement_timestamp()) AS job_checks,
     EXISTS (SELECT FROM fencepost.signals g WHERE g.kept_until < statement_timestamp()) AS expired_signals,
+    (to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL)::boolean AS citus,
     ARRAY(
         SELECT a.pid || ' ' || a.application_name FROM pg_catalog.pg_stat_get_activity(NULL) AS a
         WHERE a.application_name ~ '^fencepost:(job:[0-9]{1,18}:[0-9]{1,18}|until:[0-9]{1,18})$' AND a.pid <> pg_backend_pid()
@@ -41,6 +42,7 @@ type DueMaintenanceRow struct {
 	Expired        bool
 	JobChecks      bool
 	ExpiredSignals bool
+	Citus          bool
 	Tags           []string
 	NextTickUs     int64
 }
@@ -55,6 +57,7 @@ func (q *Queries) DueMaintenance(ctx context.Context) (DueMaintenanceRow, error)
 		&i.Expired,
 		&i.JobChecks,
 		&i.ExpiredSignals,
+		&i.Citus,
 		&i.Tags,
 		&i.NextTickUs,
 	)

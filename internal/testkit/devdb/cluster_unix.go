@@ -39,11 +39,15 @@ type cluster struct {
 }
 
 func startCluster(ctx context.Context, opts Options, bin binaries) (*Server, error) {
+	return startClusterWith(ctx, opts, bin, rand.Text())
+}
+
+func startClusterWith(ctx context.Context, opts Options, bin binaries, password string) (*Server, error) {
 	box, err := newSandbox()
 	if err != nil {
 		return nil, err
 	}
-	c := &cluster{box: box, bin: bin.dir, cached: bin.cached, release: bin.cached.hold(), settings: opts.settings(), password: rand.Text()}
+	c := &cluster{box: box, bin: bin.dir, cached: bin.cached, release: bin.cached.hold(), settings: opts.settings(), password: password}
 	if err := c.create(ctx, bin.relocatable); err != nil {
 		c.remove()
 		return nil, err

@@ -58,7 +58,13 @@ func (p *Proxy) FreezeReply(match Match) <-chan struct{} {
 	return p.arm(&trap{match: match, left: 1, freeze: true})
 }
 
-// Thaw lets the connections that FreezeReply struck carry on.
+// HoldRequest keeps the next matching round trip from the server until Thaw. Reset discards it.
+// The channel receives when it is held.
+func (p *Proxy) HoldRequest(match Match) <-chan struct{} {
+	return p.arm(&trap{match: match, left: 1, hold: true})
+}
+
+// Thaw lets the connections that FreezeReply or HoldRequest struck carry on.
 func (p *Proxy) Thaw() {
 	p.update(func() {
 		for l := range p.links {
@@ -98,6 +104,7 @@ type trap struct {
 	match  Match
 	left   int
 	freeze bool // rather than lose the reply
+	hold   bool // the request, and leave the reply alone
 	struck chan struct{}
 }
 

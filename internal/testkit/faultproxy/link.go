@@ -108,10 +108,10 @@ func (l *link) pumpRequests(r *bufio.Reader) {
 		if next == endTrip {
 			l.lag()
 		}
+		if next == endTrip && l.pass() {
+			l.beginTrip(s.statements) // which may hold the link
+		}
 		if l.pass() {
-			if next == endTrip {
-				l.beginTrip(s.statements)
-			}
 			// On failure pumpReplies ends the link, after delivering the server's last words.
 			_, _ = l.server.Write(buf.Bytes())
 		}
@@ -146,6 +146,10 @@ func (l *link) beginTrip(statements []string) {
 	var t *trap
 	if len(statements) > 0 {
 		t = l.p.spring(Trip{Statements: statements, Earlier: l.earlier})
+	}
+	if t != nil && t.hold {
+		t.struck <- struct{}{}
+		l.frozen, t = true, nil
 	}
 	l.awaiting = append(l.awaiting, t)
 	l.earlier = append(l.earlier, statements...)
