@@ -40,6 +40,25 @@ jobs:
       - run: go build -C tools -o /dev/null ./dockerpg
       - run: go test ./...
 
+  citus:
+    name: tests on Citus
+    runs-on: ubuntu-22.04
+    timeout-minutes: 30
+    env:
+      FENCEPOST_CITUS_BIN: /usr/lib/postgresql/17/bin
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-go@v6
+        with:
+          go-version: 1.26.x
+      - name: Install Citus from its makers' repository
+        run: |
+          curl -fsSL -o "$RUNNER_TEMP/citus-repository.sh" https://install.citusdata.com/community/deb.sh
+          sudo bash "$RUNNER_TEMP/citus-repository.sh"
+          sudo apt-get install -qy postgresql-17-citus-13.2
+      - run: go test -count=1 -race -v ./test/citus -crashes 20
+      - run: go run ./test/guards -only 'Citus:'
+
   guards:
     runs-on: ubuntu-latest
     timeout-minutes: 30

@@ -51,8 +51,11 @@ type node struct {
 	db    *pgxpool.Pool
 }
 
+// never leaves the recovery of prepared transactions to cluster.recover.
+const never = "-1"
+
 // newServers starts servers that have loaded Citus, and does not create the extension.
-func newServers(t *testing.T) *cluster {
+func newServers(t *testing.T, recoverEvery string) *cluster {
 	t.Helper()
 	if binDir == "" {
 		t.Skip(notRun)
@@ -64,7 +67,7 @@ func newServers(t *testing.T) *cluster {
 		"citus.local_hostname":               "127.0.0.1",
 		"citus.enable_statistics_collection": "off",
 		"citus.shard_count":                  "4",
-		"citus.recover_2pc_interval":         "-1", // see cluster.recover
+		"citus.recover_2pc_interval":         recoverEvery,
 		"max_connections":                    "100",
 	}})
 	harness.Must(t, err)
@@ -85,7 +88,11 @@ func newServers(t *testing.T) *cluster {
 // newCluster returns a migrated cluster whose table charges is distributed by job_id.
 func newCluster(t *testing.T) *cluster {
 	t.Helper()
-	c := newServers(t)
+	return newServers(t, never).setUp()
+}
+
+func (c *cluster) setUp() *cluster {
+	c.T.Helper()
 	c.installCitus()
 	c.registerCoordinator()
 	c.addNodes()
@@ -154,6 +161,14 @@ func (c *cluster) nodeOf(id int64) node {
 		return c.nodes[0]
 	}
 	return c.nodes[1]
+}
+
+// victim returns the coordinator, or else the node that holds the charges with this id.
+func (c *cluster) victim(coordinator bool, id int64) *devdb.Server {
+	if coordinator {
+		return c.coordinator
+	}
+	return c.nodeOf(id).Server
 }
 
 // crash kills a server, drops what is on its way to or from a node, and starts the server again.

@@ -55,18 +55,13 @@ func endsCharge(commands ...string) faultproxy.Match {
 // crashDuring calls write, which charges id, and crashes the coordinator or the shard in its commit.
 func (c *cluster) crashDuring(at moment, coordinator bool, id int64, write func() error) error {
 	c.T.Helper()
-	n := c.nodeOf(id)
-	held, result := at.hold(n.proxy), inBackground(c.T, write)
+	held, result := at.hold(c.nodeOf(id).proxy), inBackground(c.T, write)
 	select {
 	case <-held:
 	case err := <-result:
 		c.T.Fatalf("the write ended before its commit was held: %v", err)
 	}
-	if coordinator {
-		c.crash(c.coordinator)
-	} else {
-		c.crash(n.Server)
-	}
+	c.crash(c.victim(coordinator, id))
 	err := testdb.Receive(c.T, result)
 	c.recover()
 	return err

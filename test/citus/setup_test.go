@@ -76,7 +76,7 @@ func TestPlainPostgreSQLGetsNothing(t *testing.T) {
 }
 
 func TestCitusInstalledLater(t *testing.T) {
-	c := newServers(t)
+	c := newServers(t, never)
 	c.migrate()
 	c.Start(worker.Config{}, harness.Charge)
 
@@ -168,7 +168,7 @@ func TestEveryWriteBesideAShardCommitsInTwoPhases(t *testing.T) {
 }
 
 func TestSetUpNeedsNoSuperuserAndNoGrant(t *testing.T) {
-	c := newServers(t)
+	c := newServers(t, never)
 	c.installCitus()
 	c.registerCoordinator()
 	c.addNodes()
@@ -216,4 +216,16 @@ func TestDistributedQueueIsRefused(t *testing.T) {
 	c.Exec(`SELECT citus_add_local_table_to_metadata('fencepost.side_effects')`)
 	wantFinding(t, c.DB, "citus", admin.SeverityError, "undistribute_table")
 	harness.WantError(t, migrations.Up(t.Context(), c.DB), "side_effects", "undistribute_table")
+}
+
+func TestNodesAddedAfterTheSetUp(t *testing.T) {
+	c := newServers(t, never)
+	c.installCitus()
+	c.registerCoordinator()
+	c.migrate()
+	c.addNodes()
+	c.Exec(`SELECT citus_set_node_property(nodename, nodeport, 'shouldhaveshards', false) FROM pg_dist_node WHERE groupid = 0`)
+	c.distributeCharges()
+	wantFinding(t, c.DB, "citus", admin.SeverityOK, "")
+	harness.WantEqual(t, "two phases", c.prepares(c.DB, c.enqueue()), true)
 }

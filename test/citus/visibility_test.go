@@ -5,6 +5,7 @@ package citus_test
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -40,7 +41,7 @@ func awaitWaiter[T any](c *cluster, tooEarly <-chan T) {
 
 // startCounting starts a worker whose handler sends how many charges it sees for the id in its args.
 func (c *cluster) startCounting() <-chan int {
-	seen := make(chan int, 10)
+	seen := make(chan int, 1000)
 	c.Start(worker.Config{}, func(ctx context.Context, job harness.Job) error {
 		var n int
 		err := c.DB.QueryRow(ctx, `SELECT count(*) FROM charges WHERE job_id = $1`, job.Args).Scan(&n)
@@ -85,8 +86,7 @@ func TestReplayReturnsOnlyOnceTheEffectIsVisible(t *testing.T) {
 	finish := c.holdBeforeShard(7, call)
 
 	// A call with a key of its own does not wait.
-	other := int64(8)
-	harness.Must(t, chargeOnce(c.outside(), other))
+	harness.Must(t, chargeOnce(c.outside(), 8))
 
 	replay := inBackground(t, call)
 	awaitWaiter(c, replay)
@@ -105,4 +105,31 @@ func TestHungShardHoldsUpAWorkerOnlyOnce(t *testing.T) {
 	c.Exec(`ALTER FUNCTION fencepost.await_shards SET lock_timeout = 0`)
 	c.AwaitState(c.Enqueue(), "completed")
 	finish()
+}
+
+func TestNoHandlerStartsEarlyUnderLoad(t *testing.T) {
+	c := newCluster(t)
+	c.Exec(`ALTER FUNCTION fencepost.await_shards SET lock_timeout = 0`)
+	for _, n := range c.nodes {
+		n.proxy.Delay(time.Millisecond) // widens the gap between the two commits
+	}
+	const enqueuers, each = 4, 50
+	seen := c.startCounting()
+	var results []<-chan error
+	for first := range int64(enqueuers) {
+		results = append(results, inBackground(t, func() (err error) {
+			for i := int64(0); i < each && err == nil; i++ {
+				err = c.chargeAndEnqueue(t.Context(), first*each+i)
+			}
+			return err
+		}))
+	}
+	for _, result := range results {
+		harness.Must(t, testdb.Receive(t, result))
+	}
+	early := 0
+	for range enqueuers * each {
+		early += 1 - testdb.Receive(t, seen)
+	}
+	harness.WantEqual(t, "handlers that did not see their row", early, 0)
 }
