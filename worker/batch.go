@@ -108,9 +108,15 @@ func (j Job[T]) JobID() int64 { return j.ID }
 
 // SetOutcome gives one job of a batch the outcome that a handler of its own would have
 // by returning err, whatever the batch's handler returns. So nil completes the job. Of
-// several calls, the last one counts. It panics unless ctx is that of the job's batch.
+// several calls, the last one counts.
+//
+// It panics unless ctx is that of the job's batch, and inside the function of a ledger
+// call, whose commit would record the job's item as done whatever its outcome.
 func SetOutcome[T any](ctx context.Context, j Job[T], err error) {
 	call, _ := batchMember(ctx, "SetOutcome", j.ID)
+	if key, inside := effect.Inside(ctx); inside {
+		panic(fmt.Sprintf("fencepost: worker.SetOutcome cannot be called inside the ledger call %q; return an error there, or leave the job out of its items", key))
+	}
 	call.SetOutcome(j.ID, err)
 }
 

@@ -88,6 +88,24 @@ func TestEachJobCanHaveItsOwnOutcome(t *testing.T) {
 	e.Want("queued/1 dead/1 cancelled/1 queued/0 completed/1 completed/1", `SELECT string_agg(state || '/' || attempt, ' ' ORDER BY id) FROM fencepost.jobs`)
 }
 
+func TestAJobThatFailsInsideOnceEachIsNotRecordedAsDone(t *testing.T) {
+	e := newEnv(t)
+	e.Kind.MaxAttempts = 2
+	e.EnqueueMany(2)
+	e.start(worker.Config{}, func(ctx context.Context, batch jobs) error {
+		return ledger.OnceEach(ctx, "count", batch, jobScope, func(ctx context.Context, tx pgx.Tx, fresh jobs) error {
+			if fresh[0].ID == 1 {
+				worker.SetOutcome(ctx, fresh[0], errBoom)
+				fresh = fresh[1:]
+			}
+			return insertJobs(ctx, tx, fresh)
+		})
+	})
+	e.awaitEnded()
+	e.wantJobs("1 completed/1, 1 dead/2")
+	e.wantCounted(1)
+}
+
 func TestASnoozeIsForAllTheJobsWithoutAnOutcome(t *testing.T) {
 	e := newEnv(t)
 	e.EnqueueMany(4)

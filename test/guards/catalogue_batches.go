@@ -26,6 +26,8 @@ func batchGuards() []guard {
 			goFunc(effect, "externalEach.perform").replace("err = errUnanswered", "")},
 		{"batch: outcomes outlast a lost member", batchTest("TestACancelDuringTheCallPutsNoOtherItemInDoubt"),
 			goFunc(effect, "externalEach.recordAll").replace("case limit.Err() == nil:", "case false:")},
+		{"batch: no outcome inside a ledger call", batchTest("TestAJobThatFailsInsideOnceEachIsNotRecordedAsDone"),
+			goFunc("worker", "SetOutcome").replace("inside {", "inside && false {")},
 		{"batch: a failed batch is split", badJob, goFunc(execute, "blame").replace("len(attempts) == 1", "true")},
 		{"batch: middleware cannot complete a regrouped job", batchTest("TestMiddlewareSeesEachJobAndItsOutcome"),
 			goFunc("worker", "batchWork.throughMiddleware").replace("!execute.IsRegroup(each[in.index])", "true")},
