@@ -23,14 +23,14 @@ func Cancel(ctx context.Context, db DB, id int64, note string) error {
 // keeps the note in its history. Its ledger stays, so finished effects are not
 // repeated, and a job parked on a call in doubt parks again: see [Resolve].
 //
-// A job in another state, or whose undos have begun, gives [ErrWrongState]. One whose
+// A job in another state, that has been erased, or whose undos have begun, gives [ErrWrongState]. One whose
 // unique key a twin has taken, or that a newer debounced job has superseded, gives [ErrDuplicate].
 func Retry(ctx context.Context, db DB, id int64, note string) error {
 	return retrying.one(ctx, db, id, note)
 }
 
 // Refusal is a job that could not be queued because a twin holds its unique key
-// or, if TwinID is zero, because undoing its steps has begun.
+// or, if TwinID is zero, because it has been erased or undoing its steps has begun.
 type Refusal struct {
 	JobID  int64  `json:"job_id"`
 	TwinID int64  `json:"twin_id"`
@@ -128,6 +128,10 @@ func requeue(ctx context.Context, q *store.Queries, jobs []lockedJob, note strin
 	var ids []int64
 	var refused []Refusal
 	for _, j := range jobs {
+		if j.Erased {
+			refused = append(refused, Refusal{JobID: j.ID, Reason: "its data has been erased"})
+			continue
+		}
 		if j.SupersededBy != 0 {
 			refused = append(refused, Refusal{j.ID, j.SupersededBy, fmt.Sprintf("job %d has started with newer args for its debounce key", j.SupersededBy)})
 			continue

@@ -31,7 +31,7 @@ type BulkResult struct {
 // SelectJobs counts the jobs that match a filter, which must name a state. It
 // stops at limit unless that is zero, and an action then takes the oldest so many.
 // The count is exact, so unlike other reads it can take longer the more jobs are
-// in that state.
+// in that state or, with a tag, have that tag.
 func SelectJobs(ctx context.Context, db DB, filter JobFilter, limit int) (Selection, error) {
 	settings := scanSettings
 	if limit < 0 {
@@ -51,7 +51,7 @@ func SelectJobs(ctx context.Context, db DB, filter JobFilter, limit int) (Select
 		if err != nil {
 			return Selection{}, err
 		}
-		found, err := q.AdminSelectJobs(ctx, store.AdminSelectJobsParams{State: f.State, Kind: f.Kind, Queue: f.Queue, AsOf: now, StopAt: int64(limit)})
+		found, err := selectJobs(ctx, q, f.Tag, store.AdminSelectJobsParams{State: f.State, Kind: f.Kind, Queue: f.Queue, AsOf: now, StopAt: int64(limit)})
 		return Selection{f, now, found.Total}, err
 	})
 }
@@ -82,7 +82,7 @@ func (a action) many(ctx context.Context, db DB, s Selection, note string) (tota
 		return total, err
 	}
 	found, err := transact(ctx, db, scanSettings, func(q *store.Queries) (store.AdminSelectJobsRow, error) {
-		return q.AdminSelectJobs(ctx, store.AdminSelectJobsParams{State: s.State, Kind: s.Kind, Queue: s.Queue, AsOf: s.AsOf, Most: s.Count})
+		return selectJobs(ctx, q, s.Tag, store.AdminSelectJobsParams{State: s.State, Kind: s.Kind, Queue: s.Queue, AsOf: s.AsOf, Most: s.Count})
 	})
 	if err != nil {
 		return total, err

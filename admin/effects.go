@@ -39,6 +39,8 @@ type Effect struct {
 	ResultLost bool `json:"result_lost"`
 	// Undone is true for a row with a named scope, once the undos of the job that wrote it have begun.
 	Undone bool `json:"undone,omitempty"`
+	// Erased is true once [Erase] has removed the result.
+	Erased bool `json:"erased,omitempty"`
 	// Result is nil in a list if it takes more than 2 kB to store; [GetEffect] has it.
 	Result json.RawMessage `json:"result,omitempty"`
 	// JobID, FencingToken and Attempt name the claim that wrote the row last. JobID is 0 outside
@@ -216,7 +218,7 @@ func loadEffects(ctx context.Context, q *store.Queries, at []position, whole boo
 		e := Effect{
 			Scope: r.Scope, Key: r.Key, Method: r.Method, State: r.State, Result: rawJSON(r.Result),
 			InDoubt:    r.State == EffectUnknown || r.State == EffectCalling && !r.InProgress || r.ResultLost,
-			InProgress: r.InProgress, ResultLost: r.ResultLost, Undone: r.Undone,
+			InProgress: r.InProgress, ResultLost: r.ResultLost, Undone: r.Undone, Erased: r.Erased,
 			JobID: r.JobID, FencingToken: r.FencingToken, Attempt: int(r.Attempt), CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
 			IdempotencyKey: r.IdempotencyKey, Tries: int(r.Tries), FirstTryAt: orZero(r.FirstTryAt), LastError: r.LastError,
 			ParkedJobs: r.ParkedJobs, RequestKey: request.KeyOf(r.Request),

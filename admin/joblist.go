@@ -15,17 +15,19 @@ type JobFilter struct {
 	State string `json:"state,omitempty"`
 	Kind  string `json:"kind,omitempty"`
 	Queue string `json:"queue,omitempty"`
+	// Tag matches the jobs that have it among their tags.
+	Tag string `json:"tag,omitempty"`
 }
 
 func (f JobFilter) tidy() (JobFilter, error) {
-	f.Kind, f.Queue = strings.Trim(f.Kind, blank), strings.Trim(f.Queue, blank)
+	f.Kind, f.Queue, f.Tag = strings.Trim(f.Kind, blank), strings.Trim(f.Queue, blank), strings.Trim(f.Tag, blank)
 	if f.State = strings.ToLower(strings.TrimSpace(f.State)); f.State == "canceled" {
 		f.State = StateCancelled
 	}
 	if !slices.Contains([]string{"", StateQueued, StateRunning, StateCompleted, StateDead, StateCancelled}, f.State) {
 		return f, refuse(ErrInvalid, "state %.40q must be queued, running, completed, dead or cancelled", f.State)
 	}
-	return f, invalid(optionalLabel("kind", f.Kind), optionalLabel("queue", f.Queue))
+	return f, invalid(optionalLabel("kind", f.Kind), optionalLabel("queue", f.Queue), optionalLabel("tag", f.Tag))
 }
 
 // blank is what may surround a typed name and cannot be part of one.
@@ -40,14 +42,14 @@ func optionalLabel(what, s string) error {
 
 // ListJobs returns a page of jobs, newest first; for a finished state, those
 // that finished last. Queued jobs come as they stand in line: by kind, queue or
-// limit key, priority and time, with limited kinds last.
+// limit key, priority and time, with limited kinds last. A tag's jobs always come newest first.
 func ListJobs(ctx context.Context, db DB, filter JobFilter, paging Paging) (Page[Job], error) {
 	f, err := filter.tidy()
 	if err != nil {
 		return Page[Job]{}, err
 	}
 	start := position{ID: math.MaxInt64}
-	if f.State == StateQueued {
+	if f.State == StateQueued && f.Tag == "" {
 		start = position{Kind: f.Kind, Lane: f.Queue, Priority: aboveAll}
 	}
 	limit, start, err := paging.open(start)
@@ -85,6 +87,9 @@ var lastLane = strings.Repeat("\U0010FFFF", input.MaxLabel/4+1)
 type jobStop = store.AdminWalkJobsRow
 
 func (f JobFilter) step(ctx context.Context, q *store.Queries, at position) (leg, error) {
+	if f.Tag != "" {
+		return f.stepTagged(ctx, q, at)
+	}
 	rows, err := f.fetch(ctx, q, at)
 	l := leg{last: len(rows) < stretch || f.State == StateRunning && len(rows) < budget}
 	for _, r := range rows {

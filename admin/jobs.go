@@ -66,6 +66,10 @@ type Job struct {
 	Progress *Progress `json:"progress,omitempty"`
 	// Undoes is set on an undo, to the job whose work it takes back.
 	Undoes int64 `json:"undoes,omitempty"`
+	// Tags holds those given with worker.Tag and those inherited, sorted.
+	Tags []string `json:"tags,omitempty"`
+	// ErasedAt is when [Erase] removed the job's data.
+	ErasedAt time.Time `json:"erased_at,omitzero"`
 }
 
 // JobDetail is a job with all that is known of its past, oldest first.
@@ -159,6 +163,7 @@ func newJob(r store.AdminJobsRow) Job {
 		Args: rawJSON(r.Args), UniqueKey: r.UniqueKey, LimitKey: r.LimitKey, Owner: r.Owner, LastError: r.LastError,
 		CreatedAt: r.CreatedAt, RunAt: r.RunAt, StartedAt: orZero(r.StartedAt), FinishedAt: orZero(r.FinishedAt),
 		LeaseExpiresAt: orZero(r.LeaseExpiresAt), TickAt: orZero(r.TickAt), Status: r.Status, Undoes: r.Undoes,
+		Tags: r.Tags, ErasedAt: orZero(r.ErasedAt),
 	}
 	// A row inserted by hand may hold other values than strings, and must still show.
 	_ = json.Unmarshal([]byte(r.Metadata), &j.Metadata)

@@ -172,6 +172,8 @@ func (a Answer) news(e Effect) (bool, error) {
 	switch {
 	case e.Method != "external":
 		return false, refuse(ErrWrongState, "%s was written by ledger.Once, which is never in doubt", e.name())
+	case a.Outcome == Happened && e.Erased:
+		return false, nil
 	case a.Outcome == Happened && settled && sameJSON(a.Result, e.Result), a.Outcome == DidNotHappen && e.State == EffectNotApplied:
 		return false, nil
 	case a.Outcome == Happened && settled:

@@ -16,6 +16,8 @@ type Signal struct {
 	Name    string          `json:"name"`
 	Topic   string          `json:"topic"`
 	Payload json.RawMessage `json:"payload,omitempty"`
+	// Tags says whose data the payload is; see [Erase].
+	Tags []string `json:"tags,omitempty"`
 }
 
 // Sent is the outcome of sending a signal.
@@ -39,10 +41,11 @@ func SendSignal(ctx context.Context, db DB, s Signal, keep time.Duration) (Sent,
 	case !json.Valid(s.Payload):
 		return Sent{}, refuse(ErrInvalid, "the payload is not JSON; a string needs its quotes, and a signal without data needs null")
 	}
-	if err := invalid(input.Label("signal name", s.Name), input.Key("topic", s.Topic), input.Payload("the payload's contents", s.Payload)); err != nil {
+	tags, badTags := input.Tags("").With(s.Tags...)
+	if err := invalid(badTags, input.Label("signal name", s.Name), input.Key("topic", s.Topic), input.Payload("the payload's contents", s.Payload)); err != nil {
 		return Sent{}, err
 	}
-	params := store.SendSignalParams{Name: s.Name, Topic: s.Topic, Payload: input.JSONB(string(s.Payload))}
+	params := store.SendSignalParams{Name: s.Name, Topic: s.Topic, Tags: string(tags), Payload: input.JSONB(string(s.Payload))}
 	if keep > 0 {
 		params.Keep = store.Interval(max(keep, time.Microsecond))
 	}

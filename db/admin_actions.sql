@@ -28,7 +28,7 @@ SELECT j.id, j.state, j.kind,
     coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz))::timestamptz AS since,
     -- The key that the job would hold if it were queued; see the index jobs_unique.
     coalesce(CASE WHEN j.debounced IS NULL OR j.fencing_token = 0 THEN j.unique_key END, '')::text AS unique_key,
-    coalesce(j.superseded_by, 0)::bigint AS superseded_by
+    coalesce(j.superseded_by, 0)::bigint AS superseded_by, (j.erased_at IS NOT NULL)::boolean AS erased
 FROM fencepost.jobs j WHERE j.id = ANY (sqlc.arg(ids)::bigint[])
 ORDER BY j.id FOR UPDATE;
 

@@ -64,7 +64,7 @@ SELECT j.id, j.kind, j.queue, j.state, j.priority, j.attempt, j.max_attempts, j.
     coalesce(j.lease_owner, j.last_owner, '')::text AS owner,
     coalesce(j.unique_key, '')::text AS unique_key, coalesce(j.limit_key, '')::text AS limit_key,
     CASE WHEN sqlc.arg(whole)::boolean OR pg_column_size(j.args) <= 2000 THEN j.args::text ELSE '' END::text AS args,
-    coalesce(j.metadata, '{}')::text AS metadata,
+    coalesce(j.metadata, '{}')::text AS metadata, j.tags, j.erased_at,
     CASE WHEN j.state <> 'queued' THEN j.state WHEN j.run_at <= statement_timestamp() THEN 'due'
         WHEN j.suspended_token = j.fencing_token THEN 'waiting' WHEN j.attempt > 0 THEN 'retrying' ELSE 'scheduled' END::text AS status,
     coalesce(j.in_workflow, false)::boolean AS in_workflow, coalesce(j.undoes, 0)::bigint AS undoes,
@@ -107,7 +107,10 @@ ORDER BY w.created_at, w.scope, w.key LIMIT sqlc.arg(most)::integer;
 
 -- name: AdminEffects :many
 -- In the order given. Unless whole, it leaves out large results.
-SELECT e.scope, e.key, e.method, e.state, e.job_id, e.fencing_token, e.attempt, e.created_at, e.updated_at, e.first_try_at,
+SELECT e.scope, e.key, (e.erased IS NOT NULL)::boolean AS erased,
+    -- See EraseEffects, which changes the method.
+    CASE WHEN e.erased AND e.idempotency_key IS NOT NULL THEN 'external' ELSE e.method END::text AS method,
+    e.state, e.job_id, e.fencing_token, e.attempt, e.created_at, e.updated_at, e.first_try_at,
     coalesce(e.idempotency_key, '')::text AS idempotency_key, coalesce(e.tries, 0)::integer AS tries,
     coalesce(e.last_error, '')::text AS last_error, e.parked_jobs, coalesce(e.resolutions, '[]')::text AS resolutions,
     coalesce(e.result_shape, '')::text AS result_shape,

@@ -6,13 +6,14 @@
 -- The first claim also tags the transaction. It returns the scopes whose key it took.
 WITH taken AS (
     INSERT INTO fencepost.side_effects (job_id, fencing_token, lease_token, attempt, scope, key, method, state,
-        idempotency_key, tries, first_try_at, held_until, request)
+        idempotency_key, tries, first_try_at, held_until, tags, request)
     SELECT item.job_id, item.fencing_token, item.lease_token, item.attempt, item.scope, sqlc.arg(key)::text, sqlc.arg(method)::text,
         CASE sqlc.arg(method)::text WHEN 'once' THEN 'done' ELSE 'calling' END, item.idempotency_key,
         CASE sqlc.arg(method)::text WHEN 'external' THEN 1 END,
         CASE sqlc.arg(method)::text WHEN 'external' THEN statement_timestamp() END,
         CASE WHEN item.job_id = 0 AND sqlc.arg(method)::text = 'external'
             THEN statement_timestamp() + sqlc.arg(idle_ms)::integer * interval '1 millisecond' END,
+        string_to_array(nullif(sqlc.arg(tags)::text, ''), chr(10)),
         CASE WHEN item.job_id = 0 AND item.fencing_token > 0 THEN fencepost.request_of(item.lease_token) END
     FROM (
         SELECT unnest(sqlc.arg(job_ids)::bigint[]) AS job_id, unnest(sqlc.arg(fencing_tokens)::bigint[]) AS fencing_token,
@@ -31,9 +32,9 @@ FROM taken;
 
 -- name: GetOnceEffects :many
 -- What a replay of Once needs to know of each row.
-SELECT wanted.scope::text AS scope, e.job_id, e.method, (e.undone IS NOT NULL)::boolean AS undone
+SELECT wanted.scope::text AS scope, e.job_id, e.method, (e.undone IS NOT NULL)::boolean AS undone, (e.erased IS NOT NULL)::boolean AS erased
 FROM unnest(sqlc.arg(scopes)::text[]) AS wanted (scope), LATERAL (
-    SELECT r.job_id, r.method, r.undone FROM fencepost.side_effects r
+    SELECT r.job_id, r.method, r.undone, r.erased FROM fencepost.side_effects r
     WHERE r.scope = wanted.scope AND r.key = sqlc.arg(key)::text LIMIT 1
 ) e;
 

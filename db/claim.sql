@@ -81,7 +81,7 @@ WHERE j.ctid = ANY (ARRAY(SELECT picked.version FROM picked WHERE picked.fits))
         SELECT c.version FROM candidates c
         WHERE c.limited AND c.priority < (SELECT min(p.priority) FROM picked p WHERE p.slots_held = c.slots_held))))
 RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
-    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, j.tags, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
     (j.in_workflow IS NOT NULL)::boolean AS in_workflow, (EXISTS (SELECT FROM picked WHERE NOT picked.fits))::boolean AS claim_cut;
 
 -- name: ClaimJob :many
@@ -93,5 +93,5 @@ SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token 
     started_at = statement_timestamp()
 WHERE j.id = sqlc.arg(id)::bigint AND j.state = 'queued' AND j.kind = ANY (sqlc.arg(kinds)::text[])
 RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
-    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, j.tags, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
     (j.in_workflow IS NOT NULL)::boolean AS in_workflow, false AS claim_cut;

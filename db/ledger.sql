@@ -3,7 +3,7 @@
 -- for the same key waits here. No row means that it was taken, or the lease lost.
 -- It returns the new row's address for StoreResult, and notes the role for ResumeRole.
 INSERT INTO fencepost.side_effects (job_id, fencing_token, lease_token, attempt, scope, key, method, state,
-    fingerprint, content_hash, idempotency_key, tries, first_try_at, held_until, request, result_shape)
+    fingerprint, content_hash, idempotency_key, tries, first_try_at, held_until, request, result_shape, tags)
 SELECT sqlc.arg(job_id)::bigint, sqlc.arg(fencing_token)::bigint, sqlc.arg(lease_token)::bigint, sqlc.arg(attempt)::integer,
     sqlc.arg(scope)::text, sqlc.arg(key)::text, sqlc.arg(method)::text,
     CASE sqlc.arg(method)::text WHEN 'once' THEN 'done' ELSE 'calling' END,
@@ -13,7 +13,8 @@ SELECT sqlc.arg(job_id)::bigint, sqlc.arg(fencing_token)::bigint, sqlc.arg(lease
     CASE WHEN sqlc.arg(job_id)::bigint = 0 AND sqlc.arg(method)::text = 'external'
         THEN statement_timestamp() + sqlc.arg(idle_ms)::integer * interval '1 millisecond' END,
     CASE WHEN sqlc.arg(job_id)::bigint = 0 AND sqlc.arg(fencing_token)::bigint > 0 THEN fencepost.request_of(sqlc.arg(lease_token)::bigint) END,
-    nullif(sqlc.arg(result_shape)::text, '')
+    nullif(sqlc.arg(result_shape)::text, ''),
+    string_to_array(nullif(sqlc.arg(tags)::text, ''), chr(10))
 WHERE fencepost.enter_ledger(sqlc.arg(job_id)::bigint, sqlc.arg(fencing_token)::bigint, sqlc.arg(lease_token)::bigint,
     sqlc.arg(idle_ms)::integer) > interval '0'
 ON CONFLICT (scope, key) DO NOTHING
@@ -22,7 +23,8 @@ RETURNING ctid::text AS address, set_config('fencepost.own_role', current_settin
 
 -- name: GetEffect :one
 SELECT e.job_id, e.fencing_token, coalesce(e.lease_token, 0)::bigint AS lease_token, e.method, e.state,
-    (e.undone IS NOT NULL)::boolean AS undone, e.result, coalesce(e.fingerprint, '')::text AS fingerprint, coalesce(e.content_hash, '')::text AS content_hash,
+    (e.undone IS NOT NULL)::boolean AS undone, (e.erased IS NOT NULL)::boolean AS erased,
+    e.result, coalesce(e.fingerprint, '')::text AS fingerprint, coalesce(e.content_hash, '')::text AS content_hash,
     coalesce(e.idempotency_key, '')::text AS idempotency_key, coalesce(e.tries, 0)::integer AS tries,
     coalesce(e.last_error, '')::text AS last_error,
     coalesce(date_part('epoch', clock_timestamp() - e.first_try_at) * 1000000, 0)::bigint AS age_us,
@@ -69,7 +71,8 @@ SET state = 'calling', job_id = sqlc.arg(job_id)::bigint, fencing_token = sqlc.a
     tries = e.tries + 1, first_try_at = coalesce(e.first_try_at, statement_timestamp()), updated_at = statement_timestamp(),
     held_until = CASE WHEN sqlc.arg(job_id)::bigint = 0 THEN statement_timestamp() + sqlc.arg(idle_ms)::integer * interval '1 millisecond' END,
     request = coalesce(CASE WHEN sqlc.arg(job_id)::bigint = 0 THEN fencepost.request_of(sqlc.arg(lease_token)::bigint) END, e.request),
-    result_shape = nullif(sqlc.arg(result_shape)::text, '')
+    result_shape = nullif(sqlc.arg(result_shape)::text, ''),
+    tags = fencepost.tag_set(e.tags || string_to_array(nullif(sqlc.arg(tags)::text, ''), chr(10)))
 WHERE e.scope = sqlc.arg(scope)::text AND e.key = sqlc.arg(key)::text;
 
 -- name: ParkOnCall :exec

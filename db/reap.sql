@@ -41,6 +41,6 @@ WHERE a.application_name = sqlc.arg(tag)::text;
 
 -- name: LoadJobs :many
 SELECT j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
-    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, j.tags, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
     (j.in_workflow IS NOT NULL)::boolean AS in_workflow, false AS claim_cut
 FROM fencepost.jobs j WHERE j.id = ANY (sqlc.arg(ids)::bigint[]);

@@ -1,9 +1,9 @@
 -- name: JobEndings :many
 -- Of these jobs, those that have ended, and with an empty state those that do not exist.
 SELECT wanted.id::bigint AS id, coalesce(j.state, '')::text AS state, coalesce(j.result::text, '')::text AS result,
-    coalesce(j.history -> -1 ->> 'message', '')::text AS message
+    coalesce(j.history -> -1 ->> 'message', '')::text AS message, (j.erased_at IS NOT NULL)::boolean AS erased
 FROM unnest(sqlc.arg(ids)::bigint[]) AS wanted (id)
-LEFT JOIN LATERAL (SELECT o.state, o.finished_at, o.result, o.history FROM fencepost.jobs o WHERE o.id = wanted.id LIMIT 1) j ON true
+LEFT JOIN LATERAL (SELECT o.state, o.finished_at, o.result, o.history, o.erased_at FROM fencepost.jobs o WHERE o.id = wanted.id LIMIT 1) j ON true
 WHERE j.state IS NULL OR (j.finished_at IS NOT NULL AND NOT fencepost.is_parked(wanted.id, j.state));
 
 -- name: StoreProgress :exec

@@ -14,25 +14,25 @@ WHERE (s.name IS NOT NULL OR sqlc.arg(starting)::boolean) AND NOT EXISTS (
 -- Only a worker that is starting adds a row, so that a removal holds. The lock
 -- keeps a removal from slipping in between the check and the insert.
 INSERT INTO fencepost.schedules AS s (name, declared_by, spec, zone, catch_up, next_at,
-    kind, queue, priority, max_attempts, limit_key, args, metadata, unique_key, unique_by)
+    kind, queue, priority, max_attempts, limit_key, args, metadata, unique_key, unique_by, tags)
 SELECT sqlc.arg(name)::text, sqlc.arg(worker_id)::text, sqlc.arg(spec)::text, sqlc.arg(zone)::text,
     sqlc.arg(catch_up)::integer, sqlc.arg(next_at)::timestamptz,
     sqlc.arg(kind)::text, sqlc.arg(queue)::text, sqlc.arg(priority)::integer, sqlc.arg(max_attempts)::integer,
     sqlc.narg(limit_key)::text, sqlc.arg(args)::text::jsonb, nullif(sqlc.arg(metadata)::text, 'null')::jsonb,
-    nullif(sqlc.arg(unique_key)::text, ''), sqlc.arg(worker_id)::text
+    nullif(sqlc.arg(unique_key)::text, ''), sqlc.arg(worker_id)::text, string_to_array(nullif(sqlc.arg(tags)::text, ''), chr(10))
 WHERE sqlc.arg(starting)::boolean
     OR EXISTS (SELECT FROM fencepost.schedules stored WHERE stored.name = sqlc.arg(name)::text FOR UPDATE SKIP LOCKED)
 ON CONFLICT (name) DO UPDATE
 SET next_at = CASE WHEN (s.spec, s.zone) = (excluded.spec, excluded.zone) THEN s.next_at ELSE excluded.next_at END,
     updated_at = CASE
-        WHEN (s.spec, s.zone, s.catch_up, s.kind, s.queue, s.priority, s.max_attempts, s.limit_key, s.args, s.metadata, s.unique_key)
+        WHEN (s.spec, s.zone, s.catch_up, s.kind, s.queue, s.priority, s.max_attempts, s.limit_key, s.args, s.metadata, s.unique_key, s.tags)
             IS DISTINCT FROM (excluded.spec, excluded.zone, excluded.catch_up, excluded.kind, excluded.queue,
-                excluded.priority, excluded.max_attempts, excluded.limit_key, excluded.args, excluded.metadata, excluded.unique_key)
+                excluded.priority, excluded.max_attempts, excluded.limit_key, excluded.args, excluded.metadata, excluded.unique_key, excluded.tags)
         THEN excluded.updated_at ELSE s.updated_at END,
     declared_by = excluded.declared_by, spec = excluded.spec, zone = excluded.zone, catch_up = excluded.catch_up,
     kind = excluded.kind, queue = excluded.queue, priority = excluded.priority, max_attempts = excluded.max_attempts,
     limit_key = excluded.limit_key, args = excluded.args, metadata = excluded.metadata,
-    unique_key = excluded.unique_key, unique_by = excluded.unique_by;
+    unique_key = excluded.unique_key, unique_by = excluded.unique_by, tags = excluded.tags;
 
 -- name: NextSchedules :many
 -- The schedules that come first, due or not, with the database's time.

@@ -8,7 +8,7 @@ FROM fencepost.wait(sqlc.arg(job_id)::bigint, sqlc.arg(fencing_token)::bigint, s
     sqlc.arg(key)::text, sqlc.arg(type)::text,
     coalesce(sqlc.narg(until)::timestamptz, statement_timestamp() + sqlc.narg(timeout_us)::bigint * interval '1 microsecond'),
     sqlc.arg(names)::text[], sqlc.arg(topics)::text[]) AS w (
-    job_id, created_at, deadline, open_token, settled_at, key, type, outcome, signal_name, signal_topic, result);
+    job_id, created_at, deadline, open_token, settled_at, key, type, outcome, signal_name, signal_topic, result, tags);
 
 -- name: FinishedWaits :many
 -- The waits whose outcome an earlier attempt has been given, as far as they fit into most_bytes.
@@ -25,7 +25,7 @@ FROM (
 -- Text in and one row out, so that it works through any driver.
 SELECT s.duplicate::boolean AS duplicate, s.late::boolean AS late
 FROM fencepost.send_signal(sqlc.arg(name)::text, sqlc.arg(topic)::text, sqlc.arg(payload)::text::jsonb,
-    nullif(sqlc.arg(keep)::text, '')::interval) AS s (duplicate, late);
+    nullif(sqlc.arg(keep)::text, '')::interval, string_to_array(nullif(sqlc.arg(tags)::text, ''), chr(10))) AS s (duplicate, late);
 
 -- name: EnterWorkflow :exec
 SELECT fencepost.enter_workflow(sqlc.arg(job_id)::bigint, sqlc.arg(fencing_token)::bigint, sqlc.arg(lease_token)::bigint);
@@ -37,13 +37,13 @@ SELECT fencepost.add_children(sqlc.arg(parent_id)::bigint, sqlc.arg(key)::text, 
 -- name: EndedChildren :many
 -- One page of a group, which stops after the row that passes most_bytes.
 SELECT p.child_id::bigint AS child_id, p.state::text AS state, coalesce(p.result::text, '')::text AS result,
-    coalesce(p.error, '')::text AS error, coalesce(p.args::text, '')::text AS args
+    coalesce(p.error, '')::text AS error, coalesce(p.args::text, '')::text AS args, (p.erased IS NOT NULL)::boolean AS erased
 FROM (
-    SELECT page.child_id, page.state, page.result, page.error, page.args,
+    SELECT page.child_id, page.state, page.result, page.error, page.args, page.erased,
         sum(coalesce(octet_length(page.result::text), octet_length(page.args::text), 0))
             OVER (ORDER BY page.child_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
     FROM (
-        SELECT c.child_id, c.state, c.result, c.error, c.args FROM fencepost.children c
+        SELECT c.child_id, c.state, c.result, c.error, c.args, c.erased FROM fencepost.children c
         WHERE c.parent_id = sqlc.arg(parent_id)::bigint AND c.key = sqlc.arg(key)::text AND (c.state IS NULL) = false
             AND c.child_id > sqlc.arg(after_id)::bigint
         ORDER BY c.child_id LIMIT sqlc.arg(most_rows)::integer

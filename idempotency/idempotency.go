@@ -17,8 +17,10 @@
 //	400  the key is malformed, or missing although Config.Required is set
 //	403  Config.Caller returned ""
 //	409  a request with the key is running; a dead server's counts for 10 seconds
+//	410  admin.Erase has erased the request; the handler does not run again
 //	413  the body is longer than Config.MaxBody
 //	422  the key was first used for another request
+//	500  Config.Tags returned a tag that is not valid
 //	503  the database did not answer
 //
 // A 409 or 503 has a Retry-After header. GET, HEAD, OPTIONS and TRACE pass through.
@@ -55,6 +57,10 @@ type Config struct {
 	// the handler, so authenticate before this middleware. A request with a key
 	// and no caller is refused; for a service with one client, return a constant.
 	Caller func(*http.Request) string
+	// Tags returns whose data a request is, such as "customer:42", so that admin.Erase finds its
+	// stored response and ledger rows. The rules are those of worker.Tag. It is called for every
+	// request, with or without a key, and must not read the body.
+	Tags func(*http.Request) []string
 	// Required refuses a request that has no key. Otherwise it goes straight to
 	// the handler, whose ledger calls work but are new to every such request.
 	Required bool
@@ -77,7 +83,7 @@ type Config struct {
 // RequestObserver is a Config.Observer that is also told of requests.
 type RequestObserver interface {
 	// RequestEnded is called for each request that does not pass through. The outcome is "stored",
-	// "not_stored", "replayed", "in_progress", "mismatch", "invalid", "lease_lost" or "unavailable".
+	// "not_stored", "replayed", "in_progress", "mismatch", "erased", "invalid", "lease_lost" or "unavailable".
 	RequestEnded(ctx context.Context, outcome string)
 }
 

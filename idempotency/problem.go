@@ -13,6 +13,7 @@ const (
 	outcomeInProgress  = "in_progress"
 	outcomeMismatch    = "mismatch"
 	outcomeInvalid     = "invalid"
+	outcomeErased      = "erased"
 	outcomeLeaseLost   = "lease_lost"
 	outcomeUnavailable = "unavailable"
 )

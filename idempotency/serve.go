@@ -29,6 +29,11 @@ type middleware struct {
 }
 
 func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	r, refusal := m.tagged(r)
+	if refusal != nil {
+		refusal.send(w)
+		return
+	}
 	safe := r.Method == http.MethodGet || r.Method == http.MethodHead || r.Method == http.MethodOptions || r.Method == http.MethodTrace
 	if safe || !m.Required && len(r.Header.Values(keyHeader)) == 0 {
 		m.passThrough(w, r)
@@ -66,6 +71,8 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, outcome *stri
 	switch {
 	case errors.Is(err, request.ErrOtherPayload):
 		*outcome = mismatch.send(w)
+	case errors.Is(err, ledger.ErrErased):
+		*outcome = erased.send(w)
 	case errors.Is(err, request.ErrRunning):
 		*outcome = inProgress.send(w)
 	case err != nil:
@@ -76,7 +83,7 @@ func (m *middleware) serve(w http.ResponseWriter, r *http.Request, outcome *stri
 		*outcome = outcomeReplayed
 	default:
 		*outcome = outcomeNotStored
-		m.run(w, inner.WithContext(effect.WithOwner(ctx, attempt)), attempt, outcome)
+		m.run(w, inner.WithContext(effect.WithRequestTags(effect.WithOwner(ctx, attempt), effect.RequestTags(ctx))), attempt, outcome)
 	}
 }
 

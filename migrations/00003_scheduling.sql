@@ -43,6 +43,9 @@ ALTER TABLE fencepost.jobs
     -- Equals run_at while the job is put off only because an older one is unfinished.
     ADD COLUMN held_until timestamptz;
 
+-- Whose job it is, sorted; null for no tags. The table job_tags is its index.
+ALTER TABLE fencepost.jobs ADD COLUMN tags text[];
+
 -- Runs as a debounced job is first claimed, and leaves it out of the claim if an
 -- older job of its key must end first. Otherwise the older jobs are superseded.
 -- +goose StatementBegin
@@ -540,6 +543,7 @@ ALTER TABLE fencepost.schedules
     -- release that redefines the schedule knows neither column.
     ADD COLUMN unique_key fencepost.key,
     ADD COLUMN unique_by text,
+    ADD COLUMN tags text[],
     -- When the start of a worker last ran the schedule.
     ADD COLUMN started_at timestamptz;
 
@@ -564,8 +568,8 @@ BEGIN
             ELSE j.finished_at IS NULL AND (j.debounced IS NULL OR j.fencing_token = 0) END;
     END IF;
     WITH inserted AS (
-        INSERT INTO fencepost.jobs AS j (kind, queue, priority, max_attempts, limit_key, unique_key, args, metadata, tick_at)
-        SELECT s.kind, s.queue, s.priority, s.max_attempts, s.limit_key, s.unique_key, s.args, s.metadata, due.tick
+        INSERT INTO fencepost.jobs AS j (kind, queue, priority, max_attempts, limit_key, unique_key, args, metadata, tags, tick_at)
+        SELECT s.kind, s.queue, s.priority, s.max_attempts, s.limit_key, s.unique_key, s.args, s.metadata, s.tags, due.tick
         FROM unnest(ticks) AS due (tick)
         ON CONFLICT (kind, unique_key) WHERE unique_key IS NOT NULL AND CASE state
             WHEN 'completed' THEN unique_for IS NOT NULL
@@ -800,6 +804,6 @@ DROP FUNCTION fencepost.note_change, fencepost.pass_turns, fencepost.go_to_back,
 DROP FUNCTION fencepost.put_ticks, fencepost.give_up_turns, fencepost.redeclare, fencepost.check_given_key,
     fencepost.waits_for_keys, fencepost.drop_paused, fencepost.drop_keys, fencepost.drop_outdated_keys,
     fencepost.release_debounced, fencepost.cancel_superseded, fencepost.start_debounced, fencepost.is_local_write;
-ALTER TABLE fencepost.schedules DROP COLUMN unique_key, DROP COLUMN unique_by, DROP COLUMN started_at;
-ALTER TABLE fencepost.jobs DROP COLUMN superseded_by, DROP COLUMN held_until;
+ALTER TABLE fencepost.schedules DROP COLUMN unique_key, DROP COLUMN unique_by, DROP COLUMN tags, DROP COLUMN started_at;
+ALTER TABLE fencepost.jobs DROP COLUMN superseded_by, DROP COLUMN tags, DROP COLUMN held_until;
 UPDATE fencepost.schema_version SET version = 2;

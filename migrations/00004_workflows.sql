@@ -46,6 +46,8 @@ CREATE TABLE fencepost.waits (
     signal_name  text,
     signal_topic text,
     result       jsonb,
+    -- The tags of that signal.
+    tags         text[],
     PRIMARY KEY (job_id, key)
 ) WITH (fillfactor = 80, vacuum_truncate = false);
 
@@ -57,6 +59,7 @@ CREATE TABLE fencepost.signals (
     name       fencepost.label NOT NULL,
     topic      fencepost.key NOT NULL,
     payload    jsonb,
+    tags       text[],
     PRIMARY KEY (name, topic)
 ) WITH (vacuum_truncate = false);
 CREATE INDEX signals_expiry ON fencepost.signals (kept_until);
@@ -219,7 +222,7 @@ BEGIN
     IF w.outcome IS NOT NULL THEN
         NULL;
     ELSIF sent.sent_at IS NOT NULL THEN
-        SELECT 'signal', sent.name, sent.topic, sent.payload INTO w.outcome, w.signal_name, w.signal_topic, w.result;
+        SELECT 'signal', sent.name, sent.topic, sent.payload, sent.tags INTO w.outcome, w.signal_name, w.signal_topic, w.result, w.tags;
     ELSIF w.deadline <= statement_timestamp() THEN
         w.outcome := 'timeout';
     ELSIF w.type = 'children' AND NOT fencepost.has_unfinished_children(job, wait_key) THEN
@@ -229,7 +232,7 @@ BEGIN
     END IF;
 
     UPDATE fencepost.waits o
-    SET outcome = w.outcome, signal_name = w.signal_name, signal_topic = w.signal_topic, result = w.result,
+    SET outcome = w.outcome, signal_name = w.signal_name, signal_topic = w.signal_topic, result = w.result, tags = w.tags,
         settled_at = coalesce(o.settled_at, CASE WHEN w.outcome IS NOT NULL THEN statement_timestamp() END),
         open_token = CASE WHEN w.outcome IS NULL THEN fencing END
     WHERE o.job_id = job AND o.key = wait_key;
@@ -277,7 +280,8 @@ $$;
 -- and a later one is a duplicate. late says that a wait for it had already timed out.
 -- +goose StatementBegin
 CREATE FUNCTION fencepost.send_signal(
-    name text, topic text, payload jsonb DEFAULT 'null', keep interval DEFAULT NULL, OUT duplicate boolean, OUT late boolean
+    name text, topic text, payload jsonb DEFAULT 'null', keep interval DEFAULT NULL, tags text[] DEFAULT NULL,
+    OUT duplicate boolean, OUT late boolean
 )
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
@@ -293,10 +297,13 @@ BEGIN
     IF complaint IS NOT NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = 'fencepost.send_signal: ' || complaint;
     END IF;
-    INSERT INTO fencepost.signals AS s (name, topic, payload, sent_at, kept_until)
-    VALUES (send_signal.name, send_signal.topic, send_signal.payload, clock_timestamp(), clock_timestamp() + coalesce(keep, '30 days'))
+    IF tags IS NOT NULL THEN
+        tags := fencepost.checked_tags(tags, 'send_signal');
+    END IF;
+    INSERT INTO fencepost.signals AS s (name, topic, payload, tags, sent_at, kept_until)
+    VALUES (send_signal.name, send_signal.topic, send_signal.payload, send_signal.tags, clock_timestamp(), clock_timestamp() + coalesce(keep, '30 days'))
     ON CONFLICT ON CONSTRAINT signals_pkey DO UPDATE
-    SET payload = excluded.payload, sent_at = excluded.sent_at, kept_until = excluded.kept_until
+    SET payload = excluded.payload, tags = excluded.tags, sent_at = excluded.sent_at, kept_until = excluded.kept_until
     WHERE s.sent_at IS NULL OR s.kept_until <= clock_timestamp();
     duplicate := NOT FOUND;
 
@@ -307,7 +314,7 @@ BEGIN
     ), settled AS (
         UPDATE fencepost.waits w
         SET outcome = 'signal', signal_name = send_signal.name, signal_topic = send_signal.topic,
-            result = send_signal.payload, settled_at = clock_timestamp()
+            result = send_signal.payload, tags = send_signal.tags, settled_at = clock_timestamp()
         FROM open WHERE w.job_id = open.job_id AND w.key = open.key
         RETURNING w.job_id, w.key
     )
@@ -378,7 +385,7 @@ BEGIN
     IF FOUND THEN
         new_id := fencepost.put(nextval('fencepost.jobs_id_seq'), u.kind, u.queue, u.args, 0, statement_timestamp(), u.max_attempts,
             u.metadata, NULL, NULL, false, u.limit_key);
-        UPDATE fencepost.jobs j SET in_workflow = true, undoes = job WHERE j.id = new_id;
+        UPDATE fencepost.jobs j SET in_workflow = true, undoes = job, tags = (SELECT o.tags FROM fencepost.jobs o WHERE o.id = job) WHERE j.id = new_id;
         UPDATE fencepost.undos o SET undo_job_id = new_id WHERE o.job_id = job AND o.place = u.place;
     END IF;
 END
@@ -472,6 +479,7 @@ CREATE FUNCTION fencepost.check_ending(job bigint, ended_token bigint) RETURNS b
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     j fencepost.jobs;
+    follow_up bigint;
 BEGIN
     -- The lock orders this against an operator's retry.
     SELECT * INTO j FROM fencepost.jobs o WHERE o.id = job FOR NO KEY UPDATE SKIP LOCKED;
@@ -492,10 +500,11 @@ BEGIN
         RETURN fencepost.cancel_children(job);
     END IF;
     -- A limited follow-up gets its key from the first worker that sees it.
-    PERFORM fencepost.put(nextval('fencepost.jobs_id_seq'), f.follow_up_kind, f.queue, j.args, j.priority, statement_timestamp(), f.max_attempts,
+    SELECT fencepost.put(nextval('fencepost.jobs_id_seq'), f.follow_up_kind, f.queue, j.args, j.priority, statement_timestamp(), f.max_attempts,
         coalesce(j.metadata, '{}') || jsonb_build_object('fencepost.dead_job_id', job::text,
             'fencepost.dead_job_error', left(coalesce(j.history -> -1 ->> 'message', ''), 1000)), NULL, NULL, false, NULL)
-    FROM fencepost.follow_ups f WHERE f.kind = j.kind;
+    INTO follow_up FROM fencepost.follow_ups f WHERE f.kind = j.kind;
+    UPDATE fencepost.jobs o SET tags = j.tags WHERE j.tags IS NOT NULL AND o.id = follow_up;
     RETURN true;
 END
 $$;

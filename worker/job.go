@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/job"
@@ -37,6 +38,8 @@ type Job[T any] struct {
 	Queue    string
 	Priority int
 	Metadata map[string]string
+	// Tags holds what [Tag] gave the job and what it has inherited, sorted.
+	Tags []string
 	// RunAt is when the attempt was due and StartedAt when it was claimed. Like
 	// CreatedAt, they are the database's times.
 	CreatedAt, RunAt, StartedAt time.Time
@@ -71,7 +74,7 @@ func Cancel(reason error) error {
 func rawJob(row *store.ClaimRow) Job[json.RawMessage] {
 	raw := Job[json.RawMessage]{
 		ID: row.ID, Args: row.Args, Attempt: int(row.Attempt), MaxAttempts: int(row.MaxAttempts), FencingToken: row.FencingToken,
-		Kind: row.Kind, Queue: row.Queue, Priority: int(row.Priority), CreatedAt: row.CreatedAt, RunAt: row.RunAt,
+		Kind: row.Kind, Queue: row.Queue, Priority: int(row.Priority), CreatedAt: row.CreatedAt, RunAt: row.RunAt, Tags: slices.Clone(row.Tags),
 	}
 	if row.StartedAt != nil {
 		raw.StartedAt = *row.StartedAt
@@ -89,7 +92,7 @@ func rawJob(row *store.ClaimRow) Job[json.RawMessage] {
 func withArgs[T any](raw Job[json.RawMessage], args T) Job[T] {
 	return Job[T]{
 		ID: raw.ID, Args: args, Attempt: raw.Attempt, MaxAttempts: raw.MaxAttempts, FencingToken: raw.FencingToken,
-		Kind: raw.Kind, Queue: raw.Queue, Priority: raw.Priority, Metadata: raw.Metadata,
+		Kind: raw.Kind, Queue: raw.Queue, Priority: raw.Priority, Metadata: raw.Metadata, Tags: raw.Tags,
 		CreatedAt: raw.CreatedAt, RunAt: raw.RunAt, StartedAt: raw.StartedAt, TickAt: raw.TickAt,
 	}
 }

@@ -54,7 +54,7 @@ func runningAttempt(ctx context.Context, caller string) (*execute.Attempt, error
 
 // Await waits until a job has completed, and returns what its handler gave to
 // [SetResult], or the zero value if it gave nothing. It works in any process.
-// Otherwise it returns [ErrJobDead], [ErrJobCancelled], [ErrJobNotFound] or ctx's
+// Otherwise it returns [ErrJobDead], [ErrJobCancelled], [ErrJobNotFound], [ErrErased] or ctx's
 // error. It waits on through an outage, and while the job is parked on a call in doubt.
 //
 // All the calls on one pool share one query, at most every 200 ms, and hold no
@@ -72,6 +72,8 @@ func Await[R any](ctx context.Context, pool *pgxpool.Pool, jobID int64) (result 
 		err = withMessage(ErrJobDead, ending.Message)
 	case ending.State == job.Cancelled:
 		err = withMessage(ErrJobCancelled, ending.Message)
+	case ending.Erased:
+		err = ErrErased
 	case ending.Result != "":
 		result, err = input.Decode[R]([]byte(ending.Result))
 	}

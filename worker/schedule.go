@@ -40,7 +40,7 @@ type Recurring struct {
 // Schedule enqueues one job with these args at each tick, however many workers
 // there are; the handler finds the tick's time in Job.TickAt. Call it before Run
 // or Drain, which store the schedule or return what is wrong with it. The options
-// may be [InQueue], [Priority], [MaxAttempts], [Metadata] and [Unique]. The kind's
+// may be [InQueue], [Priority], [MaxAttempts], [Metadata], [Tag] and [Unique]. The kind's
 // enqueue middleware does not run.
 //
 // With [Unique], a tick gets no job while another job of the kind holds the key, so
@@ -82,6 +82,6 @@ func (k Kind[T]) schedule(when Recurring, args T, opts []Option) (s maintain.Sch
 		Name: when.Name, Spec: spec.String(), Zone: spec.Zone(), CatchUp: int32(when.CatchUp),
 		Kind: k.Name, Queue: cmp.Or(job.options.Queue, k.Queue), Priority: int32(job.options.Priority),
 		MaxAttempts: int32(cmp.Or(job.options.MaxAttempts, k.MaxAttempts)), LimitKey: job.options.LimitKey, UniqueKey: job.options.UniqueKey,
-		Args: input.JSONB(string(job.Args)), Metadata: input.JSONB(string(metadata)),
+		Args: input.JSONB(string(job.Args)), Metadata: input.JSONB(string(metadata)), Tags: string(job.options.Tags),
 	}}, nil
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/store"
 	"github.com/fencepost-go/fencepost/internal/wait"
+	"github.com/fencepost-go/fencepost/retry"
+	"github.com/fencepost-go/fencepost/worker"
 )
 
 // One page of [Results] holds at most so many children, and about so many bytes.
@@ -57,7 +59,7 @@ type Child[R any] struct {
 // parent, even if the children have been pruned.
 //
 // An error is the last thing that it yields, unless it is that of a result which
-// does not decode into an R: that comes with its child, and the others follow.
+// does not decode into an R, or ledger.ErrErased: that comes with its child, and the others follow.
 func Results[R any](ctx context.Context, g *Group) iter.Seq2[Child[R], error] {
 	return func(yield func(Child[R], error) bool) {
 		if _, err := g.Wait(ctx); err != nil {
@@ -88,6 +90,9 @@ func Results[R any](ctx context.Context, g *Group) iter.Seq2[Child[R], error] {
 }
 
 func childOf[R any](row store.EndedChildrenRow) (c Child[R], err error) {
+	if row.Erased {
+		return Child[R]{JobID: row.ChildID, State: row.State}, retry.Permanent(fmt.Errorf("fencepost: job %d: %w", row.ChildID, worker.ErrErased))
+	}
 	c = Child[R]{JobID: row.ChildID, State: row.State, Error: row.Error}
 	if row.Args != "" {
 		c.Args = json.RawMessage(row.Args)

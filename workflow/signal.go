@@ -11,6 +11,7 @@ import (
 	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/store"
 	"github.com/fencepost-go/fencepost/internal/wait"
+	"github.com/fencepost-go/fencepost/retry"
 	"github.com/fencepost-go/fencepost/worker"
 )
 
@@ -41,17 +42,18 @@ type Sent struct {
 // Send stores the signal and wakes the jobs that wait for it. If db is a transaction,
 // that happens exactly when it commits. The payload may be up to 1 MiB of JSON.
 // Bad input is refused before any SQL runs, so a transaction stays usable.
-func (s Signal[T]) Send(ctx context.Context, db worker.DB, topic string, payload T) (Sent, error) {
+func (s Signal[T]) Send(ctx context.Context, db worker.DB, topic string, payload T, opts ...SendOption) (Sent, error) {
+	tags, badTags := tagsOf(opts)
 	data, err := input.Encode(payload)
 	if err == nil {
-		err = errors.Join(input.Payload("the payload's contents", data), s.check(topic))
+		err = errors.Join(input.Payload("the payload's contents", data), s.check(topic), badTags)
 	}
 	if db == nil {
 		err = errors.New("db is nil")
 	}
 	var row store.SendSignalRow
 	if err == nil {
-		params := store.SendSignalParams{Name: s.Name, Topic: topic, Payload: input.JSONB(string(data))}
+		params := store.SendSignalParams{Name: s.Name, Topic: topic, Tags: string(tags), Payload: input.JSONB(string(data))}
 		if s.Keep > 0 {
 			params.Keep = store.Interval(max(s.Keep, time.Microsecond))
 		}
@@ -132,6 +134,9 @@ func First(ctx context.Context, key string, timeout time.Duration, cases ...Case
 	if won < 0 {
 		return -1, invalid(key, fmt.Errorf("the wait was ended by signal %q for topic %.80q, which this call does not wait for; give each wait its own key",
 			f.SignalName, f.SignalTopic))
+	}
+	if f.Result == "" {
+		return -1, retry.Permanent(fmt.Errorf("fencepost: the payload of signal %q: %w", f.SignalName, worker.ErrErased))
 	}
 	// Not permanent: during a rolling deploy, a newer worker may understand it.
 	if err := cases[won].decode([]byte(f.Result)); err != nil {

@@ -18,6 +18,7 @@ import (
 // Spawn enqueues a child job for each of args, exactly once however often the
 // handler runs, and returns them as a group. It takes what [worker.Kind.EnqueueMany]
 // takes, and also [Detached]. With no args it returns an empty group, for [Add].
+// The children have this job's tags, and any that worker.Tag adds.
 //
 // A child whose unique key is taken is not enqueued. The job that holds the key
 // joins the group in its place, as if it were detached. A child that could not start
@@ -73,7 +74,7 @@ func add[T any](ctx context.Context, g *Group, key, ledgerKey string, kind worke
 		return invalid(key, errors.New("Detached applies to a whole call, not to one child"))
 	}
 	return step(ctx, key, ledgerKey, func(ctx context.Context, a *execute.Attempt, tx pgx.Tx) error {
-		jobs, err := kind.EnqueueEach(ctx, enqueue.InWorkflow{RowQuerier: tx}, children, opts...)
+		jobs, err := kind.EnqueueEach(ctx, enqueue.InWorkflow{RowQuerier: tx}, children, inheriting(a, opts)...)
 		if err != nil {
 			return err
 		}

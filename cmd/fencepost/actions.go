@@ -133,6 +133,9 @@ func (a *app) actOnFilter(ctx context.Context, pool *pgxpool.Pool, act action, f
 	if selection.Queue != "" {
 		what += fmt.Sprintf(" in queue %q", selection.Queue)
 	}
+	if selection.Tag != "" {
+		what += fmt.Sprintf(" with the tag %q", selection.Tag)
+	}
 	if selection.Count > 0 {
 		if err := a.confirm(ctx, act.verb+" "+what); err != nil {
 			return err

@@ -29,7 +29,7 @@ func (a *app) enqueueCommand() *cobra.Command {
 
 With KIND, each line of --file is one job's args. Without it, each line is an
 object with "kind", "args" and any of the options below, written as in
-"max_attempts". A line's options override the flags.
+"max_attempts". A line's options override the flags, and its "tags" add to --tag.
 
 The queue and the number of attempts default to what the kind's workers declared.`,
 		Example: `  fencepost enqueue charge '{"invoice": 42}'
@@ -53,6 +53,7 @@ The queue and the number of attempts default to what the kind's workers declared
 	flags.Var(&f.Delay, "delay", "start no sooner than this long from now, such as 15m")
 	flags.IntVar(&f.maxAttempts, "max-attempts", 0, "how often the job may run")
 	flags.StringArrayVar(&f.metadata, "metadata", nil, "a `name=value` entry; may be repeated")
+	flags.StringArrayVar((*[]string)(&f.Tags), "tag", nil, "a `tag` that says whose job it is, such as customer:42; may be repeated")
 	flags.StringVar(&f.uniqueKey, "unique-key", "", "add nothing if an unfinished job of the kind has this `key`")
 	flags.Var(&f.UniqueFor, "unique-for", "keep the unique key this long after the job completes")
 	flags.BoolVar((*bool)(&f.Debounce), "debounce", false, "give a twin that has not started this job's args and time")

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/fencepost-go/fencepost/internal/input"
@@ -63,6 +64,28 @@ func (k *key) UnmarshalJSON(data []byte) (err error) {
 	return json.Unmarshal(data, (*string)(k))
 }
 
+// tagList is tags from flags. In JSON it is an array of strings or one string, which adds to them.
+type tagList []string
+
+func (t *tagList) UnmarshalJSON(data []byte) error {
+	if data[0] == '"' {
+		data = slices.Concat([]byte("["), data, []byte("]"))
+	}
+	var more []string
+	if json.Unmarshal(data, &more) != nil {
+		return fmt.Errorf(`tags must be an array of strings, such as ["customer:42"], which %.40s is not`, data)
+	}
+	*t = slices.Concat(*t, more) // a copy, since every line shares the flags' tags
+	return nil
+}
+
+func (t tagList) trimmed() (tags []string) {
+	for _, tag := range t {
+		tags = append(tags, strings.TrimSpace(tag))
+	}
+	return tags
+}
+
 // numberKey gives 41, 41.0 and 4.1e1 one key. It refuses a number that may stand
 // for several keys, since their jobs would be dropped as duplicates.
 func numberKey(text string) (key, error) {
@@ -117,7 +140,7 @@ func jobFieldsOf(line []byte) (map[string]json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range []string{"kind", "queue", "metadata", "unique_key", "limit_key"} {
+	for _, name := range []string{"kind", "queue", "metadata", "unique_key", "limit_key", "tags"} {
 		// Decoding would replace half a surrogate pair, and so make two keys one.
 		if err := input.Args(fields[name]); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, cmp.Or(errors.Unwrap(err), err))

@@ -43,7 +43,8 @@ func filterFlags(cmd *cobra.Command, filter *admin.JobFilter, states ...string) 
 	cmd.Flags().StringVar(&filter.State, "state", "", "only jobs in this `state`: "+strings.Join(states, ", "))
 	cmd.Flags().StringVar(&filter.Kind, "kind", "", "only jobs of this `kind`")
 	cmd.Flags().StringVar(&filter.Queue, "queue", "", "only jobs in this `queue`")
-	cmd.PreRunE = refuseBlank("state", "kind", "queue")
+	cmd.Flags().StringVar(&filter.Tag, "tag", "", "only jobs with this `tag`")
+	cmd.PreRunE = refuseBlank("state", "kind", "queue", "tag")
 	suggest(cmd, "state", states...)
 }
 
@@ -101,6 +102,10 @@ func jobFields(p *page, j admin.Job) {
 	p.field("Due", dueOf(j))
 	p.field("Lease expires", moment(j.LeaseExpiresAt))
 	p.field("Finished", moment(j.FinishedAt))
+	p.field("Erased", moment(j.ErasedAt))
+	for _, tag := range j.Tags {
+		p.field("Tag", tag)
+	}
 	p.field("Unique key", j.UniqueKey)
 	p.field("Limit key", j.LimitKey)
 	p.field("Args", safeJSON(string(j.Args)))

@@ -132,7 +132,7 @@ PGHOST, PGDATABASE and the other variables that psql reads.`,
 	flags.BoolVar(&a.json, "json", false, "print JSON instead of tables")
 	flags.BoolVarP(&a.yes, "yes", "y", false, "do not ask before a bulk or destructive action")
 	root.AddCommand(a.statsCommand(), a.doctorCommand(), a.jobsCommand(), a.effectsCommand(), a.queuesCommand(),
-		a.schedulesCommand(), a.enqueueCommand(), a.signalCommand(), a.migrateCommand(), a.dashboardCommand())
+		a.schedulesCommand(), a.enqueueCommand(), a.signalCommand(), a.eraseCommand(), a.migrateCommand(), a.dashboardCommand())
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {

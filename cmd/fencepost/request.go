@@ -28,9 +28,10 @@ type request struct {
 	UniqueFor   duration          `json:"unique_for"`
 	Debounce    toggle            `json:"debounce"`
 	LimitKey    key               `json:"limit_key"`
+	Tags        tagList           `json:"tags"`
 }
 
-const requestFields = "kind, args, queue, priority, run_at, delay, max_attempts, metadata, unique_key, unique_for, debounce and limit_key"
+const requestFields = "kind, args, queue, priority, run_at, delay, max_attempts, metadata, unique_key, unique_for, debounce, limit_key and tags"
 
 // with returns r with the fields of a JSON object laid over it. A null field
 // leaves the flag in force, except that a null unique_key means no key.
@@ -100,6 +101,7 @@ func (r request) options() ([]worker.Option, error) {
 	add(!runAt.IsZero(), worker.RunAt(runAt))
 	add(r.Delay != 0, worker.Delay(time.Duration(r.Delay)))
 	add(len(r.Metadata) > 0, worker.Metadata(r.Metadata))
+	add(len(r.Tags) > 0, worker.Tag(r.Tags.trimmed()...))
 	if r.MaxAttempts != nil {
 		opts = append(opts, worker.MaxAttempts(int(*r.MaxAttempts)))
 	}

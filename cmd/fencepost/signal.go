@@ -13,6 +13,7 @@ import (
 func (a *app) signalCommand() *cobra.Command {
 	var file string
 	var keep duration
+	var tags tagList
 	send := &cobra.Command{
 		Use: "send NAME TOPIC [PAYLOAD]", Short: "Send a signal to the jobs that wait for it, now or later",
 		Long: `Send a signal to the jobs that wait for it, now or later.
@@ -28,7 +29,7 @@ reported as a duplicate, and one that a job had stopped waiting for as late.`,
 			if err != nil {
 				return err
 			}
-			sent, err := admin.SendSignal(ctx, pool, admin.Signal{Name: args[0], Topic: args[1], Payload: payload}, time.Duration(keep))
+			sent, err := admin.SendSignal(ctx, pool, admin.Signal{Name: args[0], Topic: args[1], Payload: payload, Tags: tags.trimmed()}, time.Duration(keep))
 			if err != nil {
 				return err
 			}
@@ -37,6 +38,7 @@ reported as a duplicate, and one that a job had stopped waiting for as late.`,
 	}
 	send.Flags().StringVarP(&file, "file", "f", "", "read the payload from this `path`, or from standard input if it is -")
 	send.Flags().Var(&keep, "keep", "keep the signal this long for waits that begin later (default 30 days)")
+	send.Flags().StringArrayVar((*[]string)(&tags), "tag", nil, "a `tag` that says whose data the payload is; may be repeated")
 	_ = send.MarkFlagFilename("file", "json") // the flag exists
 	return group("signal", "Send signals to workflows", send)
 }

@@ -70,6 +70,8 @@ CREATE TABLE fencepost.jobs (
     superseded_by bigint,
     -- Equals run_at while the job is put off only because an older one is unfinished.
     held_until timestamptz,
+    -- Whose job it is, sorted; null for no tags. The table job_tags is its index.
+    tags text[],
     -- True if the job is a child, a parent or an undo, or has waits or undos. Only such jobs pay for workflows.
     in_workflow boolean,
     -- The job is waiting while it is queued and this equals fencing_token.
@@ -85,6 +87,7 @@ CREATE TABLE fencepost.jobs (
     shared_crashes integer,
     -- The fencing token of an attempt during which another job of its worker was reaped.
     shared_token bigint,
+    erased_at timestamptz,
 
     -- A job's claim and its completion each add an entry beside its first.
     PRIMARY KEY (id) WITH (fillfactor = 30),
@@ -230,6 +233,8 @@ CREATE TABLE fencepost.side_effects (
     -- An outline of the type that an external call returns, for whoever has to answer
     -- for it. It is null once a worker has stored the result.
     result_shape text,
+    -- A ledger row's tags are those of its callers, and of the jobs that wrote it and that it no longer leads to.
+    tags text[], erased boolean,
 
     -- The token says who may write. Only this says whether it was done.
     PRIMARY KEY (scope, key),
@@ -913,6 +918,7 @@ CREATE TABLE fencepost.schedules (
     -- release that redefines the schedule knows neither column.
     unique_key fencepost.key,
     unique_by text,
+    tags text[],
     -- When the start of a worker last ran the schedule.
     started_at timestamptz
 );
@@ -940,7 +946,8 @@ CREATE TABLE fencepost.requests (
     -- The response, once there is one. header holds names and values in turn.
     status           integer,
     header           bytea[],
-    body             bytea
+    body             bytea,
+    tags text[], erased boolean
 ) WITH (
     autovacuum_vacuum_threshold = 20000,
     autovacuum_vacuum_scale_factor = 0.02,
@@ -1510,8 +1517,8 @@ BEGIN
             ELSE j.finished_at IS NULL AND (j.debounced IS NULL OR j.fencing_token = 0) END;
     END IF;
     WITH inserted AS (
-        INSERT INTO fencepost.jobs AS j (kind, queue, priority, max_attempts, limit_key, unique_key, args, metadata, tick_at)
-        SELECT s.kind, s.queue, s.priority, s.max_attempts, s.limit_key, s.unique_key, s.args, s.metadata, due.tick
+        INSERT INTO fencepost.jobs AS j (kind, queue, priority, max_attempts, limit_key, unique_key, args, metadata, tags, tick_at)
+        SELECT s.kind, s.queue, s.priority, s.max_attempts, s.limit_key, s.unique_key, s.args, s.metadata, s.tags, due.tick
         FROM unnest(ticks) AS due (tick)
         ON CONFLICT (kind, unique_key) WHERE unique_key IS NOT NULL AND CASE state
             WHEN 'completed' THEN unique_for IS NOT NULL
@@ -1577,6 +1584,8 @@ CREATE TABLE fencepost.waits (
     signal_name  text,
     signal_topic text,
     result       jsonb,
+    -- The tags of that signal.
+    tags         text[],
     PRIMARY KEY (job_id, key)
 ) WITH (fillfactor = 80, vacuum_truncate = false);
 
@@ -1588,6 +1597,7 @@ CREATE TABLE fencepost.signals (
     name       fencepost.label NOT NULL,
     topic      fencepost.key NOT NULL,
     payload    jsonb,
+    tags       text[],
     PRIMARY KEY (name, topic)
 ) WITH (vacuum_truncate = false);
 CREATE INDEX signals_expiry ON fencepost.signals (kept_until);
@@ -1616,6 +1626,8 @@ CREATE TABLE fencepost.children (
     -- Only for a child that did not complete.
     error     text,
     args      jsonb,
+    -- The tags of a child that has been deleted.
+    tags text[], erased boolean,
     PRIMARY KEY (child_id, parent_id, key)
 ) WITH (autovacuum_vacuum_threshold = 20000, autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
 CREATE INDEX children_group ON fencepost.children (parent_id, key, (state IS NULL), child_id);
@@ -1741,7 +1753,7 @@ BEGIN
     IF w.outcome IS NOT NULL THEN
         NULL;
     ELSIF sent.sent_at IS NOT NULL THEN
-        SELECT 'signal', sent.name, sent.topic, sent.payload INTO w.outcome, w.signal_name, w.signal_topic, w.result;
+        SELECT 'signal', sent.name, sent.topic, sent.payload, sent.tags INTO w.outcome, w.signal_name, w.signal_topic, w.result, w.tags;
     ELSIF w.deadline <= statement_timestamp() THEN
         w.outcome := 'timeout';
     ELSIF w.type = 'children' AND NOT fencepost.has_unfinished_children(job, wait_key) THEN
@@ -1751,7 +1763,7 @@ BEGIN
     END IF;
 
     UPDATE fencepost.waits o
-    SET outcome = w.outcome, signal_name = w.signal_name, signal_topic = w.signal_topic, result = w.result,
+    SET outcome = w.outcome, signal_name = w.signal_name, signal_topic = w.signal_topic, result = w.result, tags = w.tags,
         settled_at = coalesce(o.settled_at, CASE WHEN w.outcome IS NOT NULL THEN statement_timestamp() END),
         open_token = CASE WHEN w.outcome IS NULL THEN fencing END
     WHERE o.job_id = job AND o.key = wait_key;
@@ -1795,7 +1807,8 @@ $$;
 -- The public way to send a signal from SQL. The first signal for a name and topic wins,
 -- and a later one is a duplicate. late says that a wait for it had already timed out.
 CREATE FUNCTION fencepost.send_signal(
-    name text, topic text, payload jsonb DEFAULT 'null', keep interval DEFAULT NULL, OUT duplicate boolean, OUT late boolean
+    name text, topic text, payload jsonb DEFAULT 'null', keep interval DEFAULT NULL, tags text[] DEFAULT NULL,
+    OUT duplicate boolean, OUT late boolean
 )
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
@@ -1811,10 +1824,13 @@ BEGIN
     IF complaint IS NOT NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = 'fencepost.send_signal: ' || complaint;
     END IF;
-    INSERT INTO fencepost.signals AS s (name, topic, payload, sent_at, kept_until)
-    VALUES (send_signal.name, send_signal.topic, send_signal.payload, clock_timestamp(), clock_timestamp() + coalesce(keep, '30 days'))
+    IF tags IS NOT NULL THEN
+        tags := fencepost.checked_tags(tags, 'send_signal');
+    END IF;
+    INSERT INTO fencepost.signals AS s (name, topic, payload, tags, sent_at, kept_until)
+    VALUES (send_signal.name, send_signal.topic, send_signal.payload, send_signal.tags, clock_timestamp(), clock_timestamp() + coalesce(keep, '30 days'))
     ON CONFLICT ON CONSTRAINT signals_pkey DO UPDATE
-    SET payload = excluded.payload, sent_at = excluded.sent_at, kept_until = excluded.kept_until
+    SET payload = excluded.payload, tags = excluded.tags, sent_at = excluded.sent_at, kept_until = excluded.kept_until
     WHERE s.sent_at IS NULL OR s.kept_until <= clock_timestamp();
     duplicate := NOT FOUND;
 
@@ -1825,7 +1841,7 @@ BEGIN
     ), settled AS (
         UPDATE fencepost.waits w
         SET outcome = 'signal', signal_name = send_signal.name, signal_topic = send_signal.topic,
-            result = send_signal.payload, settled_at = clock_timestamp()
+            result = send_signal.payload, tags = send_signal.tags, settled_at = clock_timestamp()
         FROM open WHERE w.job_id = open.job_id AND w.key = open.key
         RETURNING w.job_id, w.key
     )
@@ -1890,7 +1906,7 @@ BEGIN
     IF FOUND THEN
         new_id := fencepost.put(nextval('fencepost.jobs_id_seq'), u.kind, u.queue, u.args, 0, statement_timestamp(), u.max_attempts,
             u.metadata, NULL, NULL, false, u.limit_key);
-        UPDATE fencepost.jobs j SET in_workflow = true, undoes = job WHERE j.id = new_id;
+        UPDATE fencepost.jobs j SET in_workflow = true, undoes = job, tags = (SELECT o.tags FROM fencepost.jobs o WHERE o.id = job) WHERE j.id = new_id;
         UPDATE fencepost.undos o SET undo_job_id = new_id WHERE o.job_id = job AND o.place = u.place;
     END IF;
 END
@@ -1976,6 +1992,7 @@ CREATE FUNCTION fencepost.check_ending(job bigint, ended_token bigint) RETURNS b
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     j fencepost.jobs;
+    follow_up bigint;
 BEGIN
     -- The lock orders this against an operator's retry.
     SELECT * INTO j FROM fencepost.jobs o WHERE o.id = job FOR NO KEY UPDATE SKIP LOCKED;
@@ -1996,10 +2013,11 @@ BEGIN
         RETURN fencepost.cancel_children(job);
     END IF;
     -- A limited follow-up gets its key from the first worker that sees it.
-    PERFORM fencepost.put(nextval('fencepost.jobs_id_seq'), f.follow_up_kind, f.queue, j.args, j.priority, statement_timestamp(), f.max_attempts,
+    SELECT fencepost.put(nextval('fencepost.jobs_id_seq'), f.follow_up_kind, f.queue, j.args, j.priority, statement_timestamp(), f.max_attempts,
         coalesce(j.metadata, '{}') || jsonb_build_object('fencepost.dead_job_id', job::text,
             'fencepost.dead_job_error', left(coalesce(j.history -> -1 ->> 'message', ''), 1000)), NULL, NULL, false, NULL)
-    FROM fencepost.follow_ups f WHERE f.kind = j.kind;
+    INTO follow_up FROM fencepost.follow_ups f WHERE f.kind = j.kind;
+    UPDATE fencepost.jobs o SET tags = j.tags WHERE j.tags IS NOT NULL AND o.id = follow_up;
     RETURN true;
 END
 $$;
@@ -2229,9 +2247,268 @@ CREATE TABLE fencepost.audit_log (
     detail          text,
     -- What the operator typed. Only these two can hold a customer's data.
     note            text,
-    result          json
+    result          json,
+    tags text[]
 );
 
 CREATE INDEX audit_log_jobs ON fencepost.audit_log USING gin (job_ids) WITH (fastupdate = off);
 CREATE INDEX audit_log_scope ON fencepost.audit_log (scope, id) WHERE scope IS NOT NULL;
 CREATE INDEX audit_log_uncleared ON fencepost.audit_log (id) WHERE uncleared;
+
+DO $$
+BEGIN
+    -- All at once or not at all, since workers take these tables in every order.
+    FOR try IN 1 .. 200 LOOP
+        BEGIN
+            SET LOCAL lock_timeout = '100ms';
+            LOCK TABLE fencepost.jobs, fencepost.side_effects, fencepost.schedules, fencepost.requests,
+                fencepost.children, fencepost.signals, fencepost.waits, fencepost.audit_log;
+            RETURN;
+        EXCEPTION WHEN lock_not_available THEN
+            PERFORM pg_sleep(0.2);
+        END;
+    END LOOP;
+    RAISE lock_not_available USING MESSAGE = 'fencepost: an open transaction has used the jobs or the ledger for a minute; end it and migrate again';
+END
+$$;
+
+-- =============================================================================
+-- Tags
+-- =============================================================================
+
+-- The index of jobs.tags. As a table it can be read in order, a page at a
+-- time, and a claim or a completion adds no entry to it.
+CREATE TABLE fencepost.job_tags (
+    job_id bigint NOT NULL,
+    tag    fencepost.label NOT NULL,
+    PRIMARY KEY (tag, job_id)
+) WITH (autovacuum_vacuum_threshold = 20000, autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
+
+CREATE INDEX audit_log_tags ON fencepost.audit_log USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
+CREATE INDEX children_tags ON fencepost.children USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
+CREATE INDEX requests_tags ON fencepost.requests USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
+CREATE INDEX schedules_tags ON fencepost.schedules USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
+CREATE INDEX signals_tags ON fencepost.signals USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
+CREATE INDEX waits_tags ON fencepost.waits USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
+
+-- Sorts the tags and drops repeats. Null stands for none.
+CREATE FUNCTION fencepost.tag_set(tags text[]) RETURNS text[]
+LANGUAGE plpgsql IMMUTABLE STRICT AS $$
+BEGIN
+    RETURN nullif(ARRAY(SELECT DISTINCT t.tag COLLATE "C" FROM unnest(tags) AS t (tag) ORDER BY 1), '{}');
+END
+$$;
+
+-- Applies the Go API's rules to the tags that a public function was given.
+CREATE FUNCTION fencepost.checked_tags(tags text[], caller text) RETURNS text[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    tag text;
+BEGIN
+    tags := fencepost.tag_set(tags);
+    IF cardinality(tags) > 16 THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('fencepost.%s: there are %s tags; the limit is 16', caller, cardinality(tags));
+    END IF;
+    FOREACH tag IN ARRAY coalesce(tags, '{}') LOOP
+        IF (octet_length(tag) BETWEEN 1 AND 128 AND tag !~ '^ | $|[\x01-\x1f\x7f]') IS NOT TRUE THEN
+            RAISE invalid_parameter_value USING MESSAGE = format(
+                'fencepost.%s: tag %L must be 1 to 128 bytes, without control characters or surrounding spaces', caller, left(tag, 140));
+        END IF;
+    END LOOP;
+    RETURN tags;
+END
+$$;
+
+CREATE FUNCTION fencepost.index_tags() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    IF OLD.tags IS NOT NULL THEN
+        DELETE FROM fencepost.job_tags t WHERE t.tag = ANY (OLD.tags) AND t.job_id = OLD.id;
+    END IF;
+    IF NEW.tags IS NOT NULL THEN
+        -- A restore may have brought the rows already.
+        INSERT INTO fencepost.job_tags (tag, job_id) SELECT unnest(NEW.tags), NEW.id ON CONFLICT DO NOTHING;
+    END IF;
+    RETURN NULL;
+END
+$$;
+
+CREATE TRIGGER index_tags_on_insert AFTER INSERT ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.tags IS NOT NULL AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.index_tags();
+CREATE TRIGGER index_tags_on_update AFTER UPDATE OF tags ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.tags IS DISTINCT FROM OLD.tags AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.index_tags();
+CREATE TRIGGER index_tags_on_delete AFTER DELETE ON fencepost.jobs FOR EACH ROW
+    WHEN (OLD.tags IS NOT NULL AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.index_tags();
+
+-- Follows fencepost.put. A new job gets the tags, and so does a twin that has just taken the args.
+CREATE FUNCTION fencepost.put_tags(job bigint, is_new boolean, debounce boolean, given text[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE fencepost.jobs j SET tags = given
+    WHERE j.id = job AND j.tags IS DISTINCT FROM given AND (is_new OR debounce AND j.fencing_token = 0 AND j.finished_at IS NULL);
+END
+$$;
+
+-- put_batch, for jobs of which some have tags.
+CREATE FUNCTION fencepost.put_tagged_batch(kind text, queue text, max_attempts integer, jobs jsonb) RETURNS json
+LANGUAGE plpgsql AS $$
+DECLARE
+    ids json := fencepost.put_batch(kind, queue, max_attempts, jobs);
+BEGIN
+    PERFORM fencepost.put_tags(abs(e.id::bigint), e.id::bigint > 0, coalesce((e.job -> 'debounce')::boolean, false),
+        string_to_array(e.job ->> 'tags', chr(10)))
+    FROM ROWS FROM (json_array_elements_text(ids), jsonb_array_elements(jobs)) AS e (id, job) WHERE e.job ->> 'tags' IS NOT NULL;
+    RETURN ids;
+END
+$$;
+
+-- Renamed rather than dropped, so that an application's views and functions that call it stay valid.
+ALTER FUNCTION fencepost.enqueue RENAME TO enqueue_untagged;
+
+-- The public way in from SQL.
+CREATE FUNCTION fencepost.enqueue(
+    kind text,
+    args jsonb DEFAULT '{}',
+    queue text DEFAULT NULL,
+    priority integer DEFAULT NULL,
+    run_at timestamptz DEFAULT NULL,
+    delay interval DEFAULT NULL,
+    max_attempts integer DEFAULT NULL,
+    metadata jsonb DEFAULT NULL,
+    unique_key text DEFAULT NULL,
+    unique_for interval DEFAULT NULL,
+    debounce boolean DEFAULT false,
+    limit_key text DEFAULT NULL,
+    tags text[] DEFAULT NULL
+) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    given text[] := CASE WHEN tags IS NOT NULL THEN fencepost.checked_tags(tags, 'enqueue') END;
+    id bigint := fencepost.enqueue_untagged(kind, args, queue, priority, run_at, delay, max_attempts, metadata,
+        unique_key, unique_for, debounce, limit_key);
+BEGIN
+    IF given IS NOT NULL THEN
+        PERFORM fencepost.put_tags(id, id = currval('fencepost.jobs_id_seq'), coalesce(debounce, false), given);
+    END IF;
+    RETURN id;
+END
+$$;
+
+-- A worker of the first release inserts a schedule's jobs without tags, in the statement that moves the schedule on.
+CREATE FUNCTION fencepost.tag_ticks() RETURNS trigger
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE fencepost.jobs j SET tags = NEW.tags WHERE j.id = ANY (ARRAY(
+        SELECT o.id FROM fencepost.jobs o WHERE o.state = 'queued' AND o.limit_key IS NULL AND o.kind = NEW.kind
+            AND o.queue = NEW.queue AND o.priority = NEW.priority AND o.run_at = statement_timestamp()
+        UNION ALL
+        SELECT o.id FROM fencepost.jobs o WHERE o.state = 'queued' AND o.limit_key = NEW.limit_key AND o.kind = NEW.kind
+            AND o.priority = NEW.priority AND o.run_at = statement_timestamp()))
+        AND j.created_at = statement_timestamp() AND j.tick_at IS NOT NULL AND j.tags IS NULL AND j.args = NEW.args;
+    RETURN NULL;
+END
+$$;
+
+CREATE TRIGGER tag_ticks AFTER UPDATE OF last_at ON fencepost.schedules FOR EACH ROW
+    WHEN (NEW.tags IS NOT NULL AND strpos(current_query(), 'INSERT INTO fencepost.jobs') > 0) EXECUTE FUNCTION fencepost.tag_ticks();
+
+-- =============================================================================
+-- What lets an erasure find a job's data, and keeps it erased
+-- =============================================================================
+
+-- Whether a ledger row holds anything that an erasure removes.
+CREATE FUNCTION fencepost.holds_data(effect fencepost.side_effects) RETURNS boolean
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT effect.result IS NOT NULL OR effect.last_error IS NOT NULL
+        OR coalesce(jsonb_path_exists(effect.resolutions, '$[*] ? (exists(@.note) || exists(@.last_error))'), false)
+$$;
+
+-- Gives a job's tags to what outlives it. While one of those rows is locked, the job stays for the next sweep.
+CREATE FUNCTION fencepost.hand_down_tags() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    wanted tid[] := ARRAY(SELECT e.ctid FROM fencepost.side_effects e
+        WHERE e.job_id = OLD.id AND NOT starts_with(e.scope, 'fencepost.job:') AND (e.method = 'external' OR fencepost.holds_data(e)));
+    changed bigint;
+BEGIN
+    IF cardinality(wanted) > 0 THEN
+        UPDATE fencepost.side_effects e SET tags = fencepost.tag_set(e.tags || OLD.tags) WHERE e.ctid = ANY (ARRAY(
+            SELECT o.ctid FROM fencepost.side_effects o WHERE o.ctid = ANY (wanted) FOR NO KEY UPDATE SKIP LOCKED));
+        GET DIAGNOSTICS changed = ROW_COUNT;
+        IF changed < cardinality(wanted) THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    IF OLD.in_workflow THEN
+        UPDATE fencepost.children c SET tags = OLD.tags WHERE c.child_id = OLD.id AND c.erased IS NULL;
+    END IF;
+    RETURN OLD;
+END
+$$;
+
+-- Its name puts it before job_deleted, which must not run for a job that stays.
+CREATE TRIGGER hand_down_tags BEFORE DELETE ON fencepost.jobs FOR EACH ROW
+    WHEN (OLD.tags IS NOT NULL AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.hand_down_tags();
+
+-- When another writer tries a call again, the row keeps the tags of the job that tried before.
+CREATE FUNCTION fencepost.keep_writer_tags() RETURNS trigger
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    NEW.tags := fencepost.tag_set(NEW.tags || (SELECT j.tags FROM fencepost.jobs j WHERE j.id = OLD.job_id));
+    RETURN NEW;
+END
+$$;
+
+CREATE TRIGGER keep_writer_tags BEFORE UPDATE OF job_id ON fencepost.side_effects FOR EACH ROW
+    WHEN (NEW.job_id <> OLD.job_id AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.keep_writer_tags();
+
+-- An audit entry outlives the jobs, the call or the signal that it tells of, so it takes their tags at once.
+CREATE FUNCTION fencepost.tag_audit_entry() RETURNS trigger
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    effect record;
+BEGIN
+    SELECT e.tags, e.job_id INTO effect FROM fencepost.side_effects e WHERE e.scope = NEW.scope AND e.key = NEW.key;
+    NEW.tags := fencepost.tag_set(NEW.tags || effect.tags
+        || ARRAY(SELECT unnest(j.tags) FROM fencepost.jobs j WHERE j.id = ANY (NEW.job_ids || effect.job_id))
+        || (SELECT s.tags FROM fencepost.signals s WHERE NEW.action = 'signal' AND s.name = NEW.target AND s.topic = NEW.scope));
+    RETURN NEW;
+END
+$$;
+
+CREATE TRIGGER tag_audit_entry BEFORE INSERT ON fencepost.audit_log FOR EACH ROW
+    WHEN ((NEW.note IS NOT NULL OR NEW.result IS NOT NULL) AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.tag_audit_entry();
+
+-- Whether a job is an undo that has not ended, or a descendant of one.
+CREATE FUNCTION fencepost.serves_undo(job bigint) RETURNS boolean
+LANGUAGE plpgsql STABLE SET enable_seqscan = off AS $$
+BEGIN
+    RETURN EXISTS (
+        WITH RECURSIVE line (id) AS (
+            SELECT job UNION
+            SELECT c.parent_id FROM line l JOIN fencepost.children c ON c.child_id = l.id)
+        SELECT FROM line l, LATERAL (SELECT o.undoes, o.state FROM fencepost.jobs o WHERE o.id = l.id LIMIT 1) j
+        WHERE j.undoes IS NOT NULL AND (j.state IN ('queued', 'running') OR fencepost.is_parked(l.id, j.state)));
+END
+$$;
+
+-- A retry, by whatever hand, would run the handler on empty args.
+CREATE FUNCTION fencepost.refuse_erased() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE EXCEPTION 'fencepost: job % cannot be retried, because its data has been erased', NEW.id USING ERRCODE = 'FP003';
+END
+$$;
+
+CREATE TRIGGER refuse_erased AFTER UPDATE OF finished_at ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.erased_at IS NOT NULL AND NEW.finished_at IS NULL) EXECUTE FUNCTION fencepost.refuse_erased();
+
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER index_tags_on_insert;
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER index_tags_on_update;
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER index_tags_on_delete;
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER hand_down_tags;
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER refuse_erased;
+ALTER TABLE fencepost.side_effects ENABLE ALWAYS TRIGGER keep_writer_tags;
+ALTER TABLE fencepost.schedules ENABLE ALWAYS TRIGGER tag_ticks;
+ALTER TABLE fencepost.audit_log ENABLE ALWAYS TRIGGER tag_audit_entry;
+CREATE INDEX side_effects_tags ON fencepost.side_effects USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;

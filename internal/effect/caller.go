@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/lease"
 	"github.com/fencepost-go/fencepost/internal/report"
@@ -28,6 +29,7 @@ type CallerSettings struct {
 	Timeout   time.Duration
 	Logger    *slog.Logger
 	Observer  report.CallObserver
+	Tags      input.Tags
 }
 
 // NewEnv returns the environment of calls outside a job.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/lease"
 	"github.com/fencepost-go/fencepost/internal/store"
@@ -54,6 +55,7 @@ type effect struct {
 	env    *Env
 	writer lease.Claim
 	method string
+	tags   input.Tags
 	// each is true for a call with many items. Its Scope is then the first item's.
 	each bool
 	// replayed is set once the call has found its work already done.
@@ -77,6 +79,9 @@ func newEffect(ctx context.Context, method string, req Request) (*effect, error)
 	}
 	if _, batch := owner.(*BatchOwner); batch && e.Scope == "" && e.Invalid == nil {
 		e.Invalid = errBatchNeedsScope
+	}
+	if e.Invalid == nil {
+		e.tags, e.Invalid = rowTags(ctx)
 	}
 	if e.Invalid != nil {
 		return nil, retry.Permanent(e.wrap(e.Invalid))
@@ -144,6 +149,8 @@ func (e *effect) matches(row store.GetEffectRow) error {
 	switch {
 	case row.Undone:
 		return retry.Permanent(e.wrap(fmt.Errorf("%w; see %s, and use another scope to do the work again", ErrUndone, WriterName(row.JobID))))
+	case row.Erased:
+		return e.erased()
 	case row.Method != e.method:
 		return retry.Permanent(e.wrap(fmt.Errorf("%w: %s used it with %q, and this call is %q",
 			ErrMismatch, WriterName(row.JobID), row.Method, e.method)))

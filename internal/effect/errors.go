@@ -7,6 +7,7 @@ var (
 	ErrMismatch   = errors.New("the key was first used for something else")
 	ErrResultLost = errors.New("the call happened, but its result could not be kept")
 	ErrUndone     = errors.New("the job that made this step has been undone")
+	ErrErased     = errors.New("the data has been erased")
 	ErrInProgress = errors.New("another caller is making this call now")
 	ErrNoOwner    = errors.New("fencepost: a ledger call needs the context of a running job; use the one passed to the handler, " +
 		"or outside a job call ledger.With(ctx, pool)")

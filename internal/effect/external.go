@@ -125,7 +125,7 @@ func (t *try) decide(ctx context.Context, row store.GetEffectRow, decodeProblem 
 	return append(e.keepFor(ctx, row, row.JobID), func(q *store.Queries) error {
 		return q.CallAgain(ctx, store.CallAgainParams{
 			JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, Attempt: w.Attempt, Scope: id.Scope, Key: id.Key,
-			IdleMs: e.idleMillis(),
+			IdleMs: e.idleMillis(), Tags: string(e.tags),
 		})
 	}), nil
 }

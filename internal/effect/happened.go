@@ -38,6 +38,8 @@ func Happened[T any](ctx context.Context, req Request) (result T, happened bool,
 		return result, false, e.inProgress(row.JobID)
 	case needsAnswer(row):
 		return result, false, e.inDoubt("an undo cannot tell whether the call happened, or what it returned")
+	case row.Erased:
+		err = e.erased()
 	case row.Result != nil:
 		result, err = decode[T](e, row.Result)
 	}

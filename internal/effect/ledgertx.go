@@ -113,7 +113,7 @@ func (e *effect) takeKey(ctx context.Context, lt *ledgerTx, idempotencyKey strin
 		inserted, err = q.OpenEffect(ctx, store.OpenEffectParams{
 			JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, Attempt: w.Attempt,
 			Scope: id.Scope, Key: id.Key, Method: e.method, Fingerprint: e.Fingerprint.JSON, ContentHash: e.Fingerprint.Content,
-			IdempotencyKey: idempotencyKey, IdleMs: e.idleMillis(),
+			IdempotencyKey: idempotencyKey, IdleMs: e.idleMillis(), Tags: string(e.tags),
 		})
 		return err
 	})

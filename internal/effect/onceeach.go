@@ -120,7 +120,7 @@ func (c *each) readOnce(ctx context.Context, db store.DBTX, items []*item) ([]st
 // checkReplays checks that each row that was there stands for the same effect.
 func (c *each) checkReplays(rows []store.GetOnceEffectsRow) error {
 	for _, row := range rows {
-		if err := c.matches(store.GetEffectRow{JobID: row.JobID, Method: row.Method, Undone: row.Undone}); err != nil {
+		if err := c.matches(store.GetEffectRow{JobID: row.JobID, Method: row.Method, Undone: row.Undone, Erased: row.Erased}); err != nil {
 			return fmt.Errorf("%w (in the scope %.80q)", err, row.Scope)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/internal/conn"
+	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/lease"
 	"github.com/fencepost-go/fencepost/internal/report"
 	"github.com/fencepost-go/fencepost/internal/store"
@@ -66,6 +67,8 @@ type Owner interface {
 type binding struct {
 	owner  Owner
 	caller *Caller
+	// requestTags are those of the HTTP request that the calls are part of.
+	requestTags input.Tags
 }
 
 type bindingKey struct{}

@@ -23,6 +23,7 @@ type wireOptions struct {
 	UniqueFor   string            `json:"unique_for,omitempty"`
 	Debounce    bool              `json:"debounce,omitempty"`
 	LimitKey    *string           `json:"limit_key,omitempty"`
+	Tags        input.Tags        `json:"tags,omitempty"`
 }
 
 // alike reports whether the jobs differ in nothing but their args, and have no limit key.
@@ -50,7 +51,7 @@ func encodeAlike(jobs []Job, kind Kind) store.InsertJobsAlikeParams {
 	first := &jobs[0]
 	params := store.InsertJobsAlikeParams{
 		Kind: kind.Name, Queue: cmp.Or(first.Queue, kind.Queue), MaxAttempts: int32(cmp.Or(first.MaxAttempts, kind.MaxAttempts)),
-		Priority: int32(first.Priority), Delay: store.Interval(first.Delay), Args: input.JSONB(args.String()),
+		Priority: int32(first.Priority), Delay: store.Interval(first.Delay), Args: input.JSONB(args.String()), Tags: string(first.Tags),
 	}
 	if !first.RunAt.IsZero() {
 		params.RunAt = first.RunAt.UTC().Format(time.RFC3339Nano)
@@ -89,7 +90,7 @@ func encodeBatch(jobs []Job) (string, error) {
 func (j *Job) wireOptions() wireOptions {
 	w := wireOptions{
 		Queue: j.Queue, Priority: j.Priority, MaxAttempts: j.MaxAttempts, RunAt: j.RunAt.UTC(), Metadata: j.Metadata,
-		UniqueKey: j.UniqueKey, Debounce: j.Debounce, LimitKey: j.LimitKey,
+		UniqueKey: j.UniqueKey, Debounce: j.Debounce, LimitKey: j.LimitKey, Tags: j.Tags,
 	}
 	if j.Delay > 0 {
 		w.Delay = store.Interval(j.Delay)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
@@ -39,6 +40,7 @@ type Options struct {
 	UniqueFor   time.Duration
 	Debounce    bool
 	LimitKey    *string
+	Tags        input.Tags
 }
 
 // Result is a worker.Enqueued.
@@ -90,6 +92,9 @@ func send(ctx context.Context, db store.RowQuerier, kind Kind, jobs []Job, uniqu
 	batch, err := encodeBatch(jobs)
 	if err != nil {
 		return "", err
+	}
+	if unique && slices.ContainsFunc(jobs, func(j Job) bool { return j.Tags != "" }) {
+		return q.PutTaggedJobs(ctx, store.PutTaggedJobsParams{Kind: kind.Name, Queue: kind.Queue, MaxAttempts: int32(kind.MaxAttempts), Jobs: batch})
 	}
 	if unique {
 		return q.PutJobs(ctx, store.PutJobsParams{Kind: kind.Name, Queue: kind.Queue, MaxAttempts: int32(kind.MaxAttempts), Jobs: batch})

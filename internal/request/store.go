@@ -95,10 +95,16 @@ func (s *Store) Claim(ctx context.Context, scope string, fingerprint []byte, los
 		row, err = q.GetRequest(ctx, store.GetRequestParams{Scope: scope, Fingerprint: fingerprint})
 		return err
 	}
+	steps := []store.Step{claim, get}
+	if tags := effect.RequestTags(ctx); tags != "" {
+		steps = append(steps, func(q *store.Queries) error {
+			return q.TagRequest(ctx, store.TagRequestParams{Scope: scope, LeaseToken: token, Tags: string(tags)})
+		})
+	}
 	// A claim can be repeated, so it goes through the connections that a restart has spoiled.
 	again := backoff.WithContext(backoff.WithMaxRetries(&backoff.ZeroBackOff{}, uint64(s.env.Pool.Stat().MaxConns())), ctx)
 	err := backoff.Retry(func() error {
-		broken, err := s.send(ctx, claim, get)
+		broken, err := s.send(ctx, steps...)
 		if broken || errors.Is(err, pgx.ErrNoRows) { // the record was pruned between the two statements
 			return err
 		}
@@ -112,6 +118,8 @@ func (s *Store) Claim(ctx context.Context, scope string, fingerprint []byte, los
 		return nil, nil, fmt.Errorf("%w; %s", err, store.MigrateHint)
 	case err != nil:
 		return nil, nil, err
+	case row.Erased:
+		return nil, nil, effect.ErrErased
 	case !row.SamePayload:
 		return nil, nil, ErrOtherPayload
 	case row.Status != 0:

@@ -70,7 +70,7 @@ SELECT j.id, j.state, j.kind,
     coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz))::timestamptz AS since,
     -- The key that the job would hold if it were queued; see the index jobs_unique.
     coalesce(CASE WHEN j.debounced IS NULL OR j.fencing_token = 0 THEN j.unique_key END, '')::text AS unique_key,
-    coalesce(j.superseded_by, 0)::bigint AS superseded_by
+    coalesce(j.superseded_by, 0)::bigint AS superseded_by, (j.erased_at IS NOT NULL)::boolean AS erased
 FROM fencepost.jobs j WHERE j.id = ANY ($1::bigint[])
 ORDER BY j.id FOR UPDATE
 `
@@ -82,6 +82,7 @@ type AdminLockJobsRow struct {
 	Since        time.Time
 	UniqueKey    string
 	SupersededBy int64
+	Erased       bool
 }
 
 // FOR UPDATE, since a plain UPDATE would not conflict with a gate's FOR KEY SHARE.
@@ -101,6 +102,7 @@ func (q *Queries) AdminLockJobs(ctx context.Context, ids []int64) ([]AdminLockJo
 			&i.Since,
 			&i.UniqueKey,
 			&i.SupersededBy,
+			&i.Erased,
 		); err != nil {
 			return nil, err
 		}

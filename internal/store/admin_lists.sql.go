@@ -48,7 +48,10 @@ func (q *Queries) AdminActivity(ctx context.Context, spanUs int64) ([]AdminActiv
 }
 
 const adminEffects = `-- name: AdminEffects :many
-SELECT e.scope, e.key, e.method, e.state, e.job_id, e.fencing_token, e.attempt, e.created_at, e.updated_at, e.first_try_at,
+SELECT e.scope, e.key, (e.erased IS NOT NULL)::boolean AS erased,
+    -- See EraseEffects, which changes the method.
+    CASE WHEN e.erased AND e.idempotency_key IS NOT NULL THEN 'external' ELSE e.method END::text AS method,
+    e.state, e.job_id, e.fencing_token, e.attempt, e.created_at, e.updated_at, e.first_try_at,
     coalesce(e.idempotency_key, '')::text AS idempotency_key, coalesce(e.tries, 0)::integer AS tries,
     coalesce(e.last_error, '')::text AS last_error, e.parked_jobs, coalesce(e.resolutions, '[]')::text AS resolutions,
     coalesce(e.result_shape, '')::text AS result_shape,
@@ -63,7 +66,7 @@ FROM (
         generate_subscripts($3::text[], 1) AS place
 ) wanted JOIN LATERAL (
     -- The LIMIT makes it one look-up for each key. Without statistics, a plain join may read the whole table.
-    SELECT s.job_id, s.fencing_token, s.lease_token, s.created_at, s.updated_at, s.attempt, s.scope, s.key, s.method, s.state, s.result, s.fingerprint, s.idempotency_key, s.tries, s.first_try_at, s.last_error, s.parked_jobs, s.resolutions, s.content_hash, s.held_until, s.request, s.undone, s.result_shape FROM fencepost.side_effects s WHERE s.scope = wanted.scope AND s.key = wanted.key LIMIT 1
+    SELECT s.job_id, s.fencing_token, s.lease_token, s.created_at, s.updated_at, s.attempt, s.scope, s.key, s.method, s.state, s.result, s.fingerprint, s.idempotency_key, s.tries, s.first_try_at, s.last_error, s.parked_jobs, s.resolutions, s.content_hash, s.held_until, s.request, s.undone, s.result_shape, s.tags, s.erased FROM fencepost.side_effects s WHERE s.scope = wanted.scope AND s.key = wanted.key LIMIT 1
 ) e ON true
 ORDER BY wanted.place
 `
@@ -77,6 +80,7 @@ type AdminEffectsParams struct {
 type AdminEffectsRow struct {
 	Scope          string
 	Key            string
+	Erased         bool
 	Method         string
 	State          string
 	JobID          int64
@@ -111,6 +115,7 @@ func (q *Queries) AdminEffects(ctx context.Context, arg AdminEffectsParams) ([]A
 		if err := rows.Scan(
 			&i.Scope,
 			&i.Key,
+			&i.Erased,
 			&i.Method,
 			&i.State,
 			&i.JobID,
@@ -147,7 +152,7 @@ SELECT j.id, j.kind, j.queue, j.state, j.priority, j.attempt, j.max_attempts, j.
     coalesce(j.lease_owner, j.last_owner, '')::text AS owner,
     coalesce(j.unique_key, '')::text AS unique_key, coalesce(j.limit_key, '')::text AS limit_key,
     CASE WHEN $1::boolean OR pg_column_size(j.args) <= 2000 THEN j.args::text ELSE '' END::text AS args,
-    coalesce(j.metadata, '{}')::text AS metadata,
+    coalesce(j.metadata, '{}')::text AS metadata, j.tags, j.erased_at,
     CASE WHEN j.state <> 'queued' THEN j.state WHEN j.run_at <= statement_timestamp() THEN 'due'
         WHEN j.suspended_token = j.fencing_token THEN 'waiting' WHEN j.attempt > 0 THEN 'retrying' ELSE 'scheduled' END::text AS status,
     coalesce(j.in_workflow, false)::boolean AS in_workflow, coalesce(j.undoes, 0)::bigint AS undoes,
@@ -185,6 +190,8 @@ type AdminJobsRow struct {
 	LimitKey       string
 	Args           string
 	Metadata       string
+	Tags           []string
+	ErasedAt       *time.Time
 	Status         string
 	InWorkflow     bool
 	Undoes         int64
@@ -224,6 +231,8 @@ func (q *Queries) AdminJobs(ctx context.Context, arg AdminJobsParams) ([]AdminJo
 			&i.LimitKey,
 			&i.Args,
 			&i.Metadata,
+			&i.Tags,
+			&i.ErasedAt,
 			&i.Status,
 			&i.InWorkflow,
 			&i.Undoes,

@@ -25,9 +25,9 @@ func (q *Queries) FenceJobs(ctx context.Context, arg FenceJobsParams) error {
 }
 
 const getOnceEffects = `-- name: GetOnceEffects :many
-SELECT wanted.scope::text AS scope, e.job_id, e.method, (e.undone IS NOT NULL)::boolean AS undone
+SELECT wanted.scope::text AS scope, e.job_id, e.method, (e.undone IS NOT NULL)::boolean AS undone, (e.erased IS NOT NULL)::boolean AS erased
 FROM unnest($1::text[]) AS wanted (scope), LATERAL (
-    SELECT r.job_id, r.method, r.undone FROM fencepost.side_effects r
+    SELECT r.job_id, r.method, r.undone, r.erased FROM fencepost.side_effects r
     WHERE r.scope = wanted.scope AND r.key = $2::text LIMIT 1
 ) e
 `
@@ -42,6 +42,7 @@ type GetOnceEffectsRow struct {
 	JobID  int64
 	Method string
 	Undone bool
+	Erased bool
 }
 
 // What a replay of Once needs to know of each row.
@@ -59,6 +60,7 @@ func (q *Queries) GetOnceEffects(ctx context.Context, arg GetOnceEffectsParams) 
 			&i.JobID,
 			&i.Method,
 			&i.Undone,
+			&i.Erased,
 		); err != nil {
 			return nil, err
 		}
@@ -107,21 +109,22 @@ const openEffects = `-- name: OpenEffects :one
 
 WITH taken AS (
     INSERT INTO fencepost.side_effects (job_id, fencing_token, lease_token, attempt, scope, key, method, state,
-        idempotency_key, tries, first_try_at, held_until, request)
+        idempotency_key, tries, first_try_at, held_until, tags, request)
     SELECT item.job_id, item.fencing_token, item.lease_token, item.attempt, item.scope, $2::text, $3::text,
         CASE $3::text WHEN 'once' THEN 'done' ELSE 'calling' END, item.idempotency_key,
         CASE $3::text WHEN 'external' THEN 1 END,
         CASE $3::text WHEN 'external' THEN statement_timestamp() END,
         CASE WHEN item.job_id = 0 AND $3::text = 'external'
             THEN statement_timestamp() + $1::integer * interval '1 millisecond' END,
+        string_to_array(nullif($4::text, ''), chr(10)),
         CASE WHEN item.job_id = 0 AND item.fencing_token > 0 THEN fencepost.request_of(item.lease_token) END
     FROM (
-        SELECT unnest($4::bigint[]) AS job_id, unnest($5::bigint[]) AS fencing_token,
-            unnest($6::bigint[]) AS lease_token, unnest($7::integer[]) AS attempt,
-            unnest($8::text[]) AS scope, unnest($9::text[]) AS idempotency_key
+        SELECT unnest($5::bigint[]) AS job_id, unnest($6::bigint[]) AS fencing_token,
+            unnest($7::bigint[]) AS lease_token, unnest($8::integer[]) AS attempt,
+            unnest($9::text[]) AS scope, unnest($10::text[]) AS idempotency_key
     ) item
-    WHERE (SELECT fencepost.enter_ledger(($4::bigint[])[1], ($5::bigint[])[1],
-        ($6::bigint[])[1], $1::integer)) > interval '0'
+    WHERE (SELECT fencepost.enter_ledger(($5::bigint[])[1], ($6::bigint[])[1],
+        ($7::bigint[])[1], $1::integer)) > interval '0'
     ON CONFLICT (scope, key) DO NOTHING
     RETURNING scope, fencing_token
 )
@@ -135,6 +138,7 @@ type OpenEffectsParams struct {
 	IdleMs          int32
 	Key             string
 	Method          string
+	Tags            string
 	JobIds          []int64
 	FencingTokens   []int64
 	LeaseTokens     []int64
@@ -158,6 +162,7 @@ func (q *Queries) OpenEffects(ctx context.Context, arg OpenEffectsParams) (OpenE
 		arg.IdleMs,
 		arg.Key,
 		arg.Method,
+		arg.Tags,
 		arg.JobIds,
 		arg.FencingTokens,
 		arg.LeaseTokens,

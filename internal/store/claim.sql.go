@@ -83,7 +83,7 @@ WHERE j.ctid = ANY (ARRAY(SELECT picked.version FROM picked WHERE picked.fits))
         SELECT c.version FROM candidates c
         WHERE c.limited AND c.priority < (SELECT min(p.priority) FROM picked p WHERE p.slots_held = c.slots_held))))
 RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
-    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, j.tags, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
     (j.in_workflow IS NOT NULL)::boolean AS in_workflow, (EXISTS (SELECT FROM picked WHERE NOT picked.fits))::boolean AS claim_cut
 `
 
@@ -123,6 +123,7 @@ type ClaimRow struct {
 	LimitKey      *string
 	Args          []byte
 	Metadata      []byte
+	Tags          []string
 	SharedCrashes int32
 	InWorkflow    bool
 	ClaimCut      bool
@@ -183,6 +184,7 @@ func (q *Queries) Claim(ctx context.Context, arg ClaimParams) ([]ClaimRow, error
 			&i.LimitKey,
 			&i.Args,
 			&i.Metadata,
+			&i.Tags,
 			&i.SharedCrashes,
 			&i.InWorkflow,
 			&i.ClaimCut,
@@ -205,7 +207,7 @@ SET state = 'running', attempt = j.attempt + 1, fencing_token = j.fencing_token 
     started_at = statement_timestamp()
 WHERE j.id = $4::bigint AND j.state = 'queued' AND j.kind = ANY ($5::text[])
 RETURNING j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
-    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, j.tags, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
     (j.in_workflow IS NOT NULL)::boolean AS in_workflow, false AS claim_cut
 `
 
@@ -233,6 +235,7 @@ type ClaimJobRow struct {
 	LimitKey      *string
 	Args          []byte
 	Metadata      []byte
+	Tags          []string
 	SharedCrashes int32
 	InWorkflow    bool
 	ClaimCut      bool
@@ -270,6 +273,7 @@ func (q *Queries) ClaimJob(ctx context.Context, arg ClaimJobParams) ([]ClaimJobR
 			&i.LimitKey,
 			&i.Args,
 			&i.Metadata,
+			&i.Tags,
 			&i.SharedCrashes,
 			&i.InWorkflow,
 			&i.ClaimCut,

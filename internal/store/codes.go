@@ -3,7 +3,7 @@ package store
 import "errors"
 
 // Version is the schema version that these queries need.
-const Version = 7
+const Version = 9
 
 // The SQLSTATE codes that Fencepost acts on.
 const (

@@ -11,7 +11,7 @@ import (
 
 const insertJobs = `-- name: InsertJobs :one
 WITH inserted AS (
-    INSERT INTO fencepost.jobs (kind, seed, queue, max_attempts, args, priority, run_at, metadata, limit_key)
+    INSERT INTO fencepost.jobs (kind, seed, queue, max_attempts, args, priority, run_at, metadata, tags, limit_key)
     SELECT $1::text, (SELECT gen_random_uuid()),
         coalesce(e.job ->> 'queue', $2::text),
         coalesce((e.job -> 'max_attempts')::integer, $3::integer),
@@ -20,6 +20,7 @@ WITH inserted AS (
         coalesce((e.job ->> 'run_at')::timestamptz,
             statement_timestamp() + (e.job ->> 'delay')::interval, statement_timestamp()),
         e.job -> 'metadata',
+        string_to_array(e.job ->> 'tags', chr(10)),
         e.job ->> 'limit_key'
     FROM jsonb_array_elements($4::text::jsonb) AS e (job)
     RETURNING jobs.id, jobs.run_at, jobs.limit_key
@@ -55,13 +56,14 @@ func (q *Queries) InsertJobs(ctx context.Context, arg InsertJobsParams) (string,
 const insertJobsAlike = `-- name: InsertJobsAlike :one
 
 WITH inserted AS (
-    INSERT INTO fencepost.jobs (kind, queue, max_attempts, priority, seed, run_at, metadata, in_workflow, args)
+    INSERT INTO fencepost.jobs (kind, queue, max_attempts, priority, seed, run_at, metadata, tags, in_workflow, args)
     SELECT $1::text, $2::text, $3::integer, $4::integer,
         (SELECT gen_random_uuid()),
         (SELECT coalesce(nullif($5::text, '')::timestamptz, statement_timestamp() + $6::text::interval)),
         (SELECT nullif($7::text, '')::jsonb),
-        nullif($8::boolean, false),
-        jsonb_array_elements($9::text::jsonb)
+        (SELECT string_to_array(nullif($8::text, ''), chr(10))),
+        nullif($9::boolean, false),
+        jsonb_array_elements($10::text::jsonb)
     RETURNING jobs.id
 )
 SELECT array_to_json(ARRAY(SELECT inserted.id FROM inserted))::text
@@ -75,6 +77,7 @@ type InsertJobsAlikeParams struct {
 	RunAt       string
 	Delay       string
 	Metadata    string
+	Tags        string
 	InWorkflow  bool
 	Args        string
 }
@@ -92,6 +95,7 @@ func (q *Queries) InsertJobsAlike(ctx context.Context, arg InsertJobsAlikeParams
 		arg.RunAt,
 		arg.Delay,
 		arg.Metadata,
+		arg.Tags,
 		arg.InWorkflow,
 		arg.Args,
 	)

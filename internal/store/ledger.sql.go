@@ -16,8 +16,9 @@ SET state = 'calling', job_id = $1::bigint, fencing_token = $2::bigint,
     tries = e.tries + 1, first_try_at = coalesce(e.first_try_at, statement_timestamp()), updated_at = statement_timestamp(),
     held_until = CASE WHEN $1::bigint = 0 THEN statement_timestamp() + $5::integer * interval '1 millisecond' END,
     request = coalesce(CASE WHEN $1::bigint = 0 THEN fencepost.request_of($3::bigint) END, e.request),
-    result_shape = nullif($6::text, '')
-WHERE e.scope = $7::text AND e.key = $8::text
+    result_shape = nullif($6::text, ''),
+    tags = fencepost.tag_set(e.tags || string_to_array(nullif($7::text, ''), chr(10)))
+WHERE e.scope = $8::text AND e.key = $9::text
 `
 
 type CallAgainParams struct {
@@ -27,6 +28,7 @@ type CallAgainParams struct {
 	Attempt      int32
 	IdleMs       int32
 	ResultShape  string
+	Tags         string
 	Scope        string
 	Key          string
 }
@@ -39,6 +41,7 @@ func (q *Queries) CallAgain(ctx context.Context, arg CallAgainParams) error {
 		arg.Attempt,
 		arg.IdleMs,
 		arg.ResultShape,
+		arg.Tags,
 		arg.Scope,
 		arg.Key,
 	)
@@ -96,7 +99,8 @@ func (q *Queries) EndCall(ctx context.Context, arg EndCallParams) (int64, error)
 
 const getEffect = `-- name: GetEffect :one
 SELECT e.job_id, e.fencing_token, coalesce(e.lease_token, 0)::bigint AS lease_token, e.method, e.state,
-    (e.undone IS NOT NULL)::boolean AS undone, e.result, coalesce(e.fingerprint, '')::text AS fingerprint, coalesce(e.content_hash, '')::text AS content_hash,
+    (e.undone IS NOT NULL)::boolean AS undone, (e.erased IS NOT NULL)::boolean AS erased,
+    e.result, coalesce(e.fingerprint, '')::text AS fingerprint, coalesce(e.content_hash, '')::text AS content_hash,
     coalesce(e.idempotency_key, '')::text AS idempotency_key, coalesce(e.tries, 0)::integer AS tries,
     coalesce(e.last_error, '')::text AS last_error,
     coalesce(date_part('epoch', clock_timestamp() - e.first_try_at) * 1000000, 0)::bigint AS age_us,
@@ -118,6 +122,7 @@ type GetEffectRow struct {
 	Method         string
 	State          string
 	Undone         bool
+	Erased         bool
 	Result         []byte
 	Fingerprint    string
 	ContentHash    string
@@ -138,6 +143,7 @@ func (q *Queries) GetEffect(ctx context.Context, arg GetEffectParams) (GetEffect
 		&i.Method,
 		&i.State,
 		&i.Undone,
+		&i.Erased,
 		&i.Result,
 		&i.Fingerprint,
 		&i.ContentHash,
@@ -198,7 +204,7 @@ func (q *Queries) LockEffect(ctx context.Context, arg LockEffectParams) error {
 
 const openEffect = `-- name: OpenEffect :many
 INSERT INTO fencepost.side_effects (job_id, fencing_token, lease_token, attempt, scope, key, method, state,
-    fingerprint, content_hash, idempotency_key, tries, first_try_at, held_until, request, result_shape)
+    fingerprint, content_hash, idempotency_key, tries, first_try_at, held_until, request, result_shape, tags)
 SELECT $1::bigint, $2::bigint, $3::bigint, $4::integer,
     $5::text, $6::text, $7::text,
     CASE $7::text WHEN 'once' THEN 'done' ELSE 'calling' END,
@@ -208,7 +214,8 @@ SELECT $1::bigint, $2::bigint, $3::bigint, $4::integer,
     CASE WHEN $1::bigint = 0 AND $7::text = 'external'
         THEN statement_timestamp() + $11::integer * interval '1 millisecond' END,
     CASE WHEN $1::bigint = 0 AND $2::bigint > 0 THEN fencepost.request_of($3::bigint) END,
-    nullif($12::text, '')
+    nullif($12::text, ''),
+    string_to_array(nullif($13::text, ''), chr(10))
 WHERE fencepost.enter_ledger($1::bigint, $2::bigint, $3::bigint,
     $11::integer) > interval '0'
 ON CONFLICT (scope, key) DO NOTHING
@@ -229,6 +236,7 @@ type OpenEffectParams struct {
 	IdempotencyKey string
 	IdleMs         int32
 	ResultShape    string
+	Tags           string
 }
 
 type OpenEffectRow struct {
@@ -254,6 +262,7 @@ func (q *Queries) OpenEffect(ctx context.Context, arg OpenEffectParams) ([]OpenE
 		arg.IdempotencyKey,
 		arg.IdleMs,
 		arg.ResultShape,
+		arg.Tags,
 	)
 	if err != nil {
 		return nil, err

@@ -85,7 +85,7 @@ func (q *Queries) Evict(ctx context.Context, arg EvictParams) (bool, error) {
 
 const loadJobs = `-- name: LoadJobs :many
 SELECT j.id, j.kind, j.queue, j.priority, j.run_at, j.attempt, j.max_attempts, j.fencing_token, j.seed,
-    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
+    j.created_at, j.started_at, j.tick_at, j.limit_key, j.args, j.metadata, j.tags, coalesce(j.shared_crashes, 0)::integer AS shared_crashes,
     (j.in_workflow IS NOT NULL)::boolean AS in_workflow, false AS claim_cut
 FROM fencepost.jobs j WHERE j.id = ANY ($1::bigint[])
 `
@@ -106,6 +106,7 @@ type LoadJobsRow struct {
 	LimitKey      *string
 	Args          []byte
 	Metadata      []byte
+	Tags          []string
 	SharedCrashes int32
 	InWorkflow    bool
 	ClaimCut      bool
@@ -136,6 +137,7 @@ func (q *Queries) LoadJobs(ctx context.Context, ids []int64) ([]LoadJobsRow, err
 			&i.LimitKey,
 			&i.Args,
 			&i.Metadata,
+			&i.Tags,
 			&i.SharedCrashes,
 			&i.InWorkflow,
 			&i.ClaimCut,

@@ -123,7 +123,7 @@ func (q *Queries) EvictRequest(ctx context.Context, leaseToken int64) (int64, er
 }
 
 const getRequest = `-- name: GetRequest :one
-SELECT r.fencing_token, r.lease_token, (r.lease_expires_at IS NOT NULL)::boolean AS running,
+SELECT r.fencing_token, r.lease_token, (r.lease_expires_at IS NOT NULL)::boolean AS running, (r.erased IS NOT NULL)::boolean AS erased,
     (r.fingerprint = $1::bytea)::boolean AS same_payload, coalesce(r.status, 0)::integer AS status,
     r.header, (CASE WHEN r.fingerprint = $1::bytea THEN r.body END)::bytea AS body
 FROM fencepost.requests r WHERE r.scope = $2::text
@@ -138,6 +138,7 @@ type GetRequestRow struct {
 	FencingToken int64
 	LeaseToken   int64
 	Running      bool
+	Erased       bool
 	SamePayload  bool
 	Status       int32
 	Header       [][]byte
@@ -152,6 +153,7 @@ func (q *Queries) GetRequest(ctx context.Context, arg GetRequestParams) (GetRequ
 		&i.FencingToken,
 		&i.LeaseToken,
 		&i.Running,
+		&i.Erased,
 		&i.SamePayload,
 		&i.Status,
 		&i.Header,

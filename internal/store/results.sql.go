@@ -11,9 +11,9 @@ import (
 
 const jobEndings = `-- name: JobEndings :many
 SELECT wanted.id::bigint AS id, coalesce(j.state, '')::text AS state, coalesce(j.result::text, '')::text AS result,
-    coalesce(j.history -> -1 ->> 'message', '')::text AS message
+    coalesce(j.history -> -1 ->> 'message', '')::text AS message, (j.erased_at IS NOT NULL)::boolean AS erased
 FROM unnest($1::bigint[]) AS wanted (id)
-LEFT JOIN LATERAL (SELECT o.state, o.finished_at, o.result, o.history FROM fencepost.jobs o WHERE o.id = wanted.id LIMIT 1) j ON true
+LEFT JOIN LATERAL (SELECT o.state, o.finished_at, o.result, o.history, o.erased_at FROM fencepost.jobs o WHERE o.id = wanted.id LIMIT 1) j ON true
 WHERE j.state IS NULL OR (j.finished_at IS NOT NULL AND NOT fencepost.is_parked(wanted.id, j.state))
 `
 
@@ -22,6 +22,7 @@ type JobEndingsRow struct {
 	State   string
 	Result  string
 	Message string
+	Erased  bool
 }
 
 // Of these jobs, those that have ended, and with an empty state those that do not exist.
@@ -39,6 +40,7 @@ func (q *Queries) JobEndings(ctx context.Context, ids []int64) ([]JobEndingsRow,
 			&i.State,
 			&i.Result,
 			&i.Message,
+			&i.Erased,
 		); err != nil {
 			return nil, err
 		}

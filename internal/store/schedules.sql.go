@@ -12,25 +12,25 @@ import (
 
 const declareSchedule = `-- name: DeclareSchedule :exec
 INSERT INTO fencepost.schedules AS s (name, declared_by, spec, zone, catch_up, next_at,
-    kind, queue, priority, max_attempts, limit_key, args, metadata, unique_key, unique_by)
+    kind, queue, priority, max_attempts, limit_key, args, metadata, unique_key, unique_by, tags)
 SELECT $1::text, $2::text, $3::text, $4::text,
     $5::integer, $6::timestamptz,
     $7::text, $8::text, $9::integer, $10::integer,
     $11::text, $12::text::jsonb, nullif($13::text, 'null')::jsonb,
-    nullif($14::text, ''), $2::text
-WHERE $15::boolean
+    nullif($14::text, ''), $2::text, string_to_array(nullif($15::text, ''), chr(10))
+WHERE $16::boolean
     OR EXISTS (SELECT FROM fencepost.schedules stored WHERE stored.name = $1::text FOR UPDATE SKIP LOCKED)
 ON CONFLICT (name) DO UPDATE
 SET next_at = CASE WHEN (s.spec, s.zone) = (excluded.spec, excluded.zone) THEN s.next_at ELSE excluded.next_at END,
     updated_at = CASE
-        WHEN (s.spec, s.zone, s.catch_up, s.kind, s.queue, s.priority, s.max_attempts, s.limit_key, s.args, s.metadata, s.unique_key)
+        WHEN (s.spec, s.zone, s.catch_up, s.kind, s.queue, s.priority, s.max_attempts, s.limit_key, s.args, s.metadata, s.unique_key, s.tags)
             IS DISTINCT FROM (excluded.spec, excluded.zone, excluded.catch_up, excluded.kind, excluded.queue,
-                excluded.priority, excluded.max_attempts, excluded.limit_key, excluded.args, excluded.metadata, excluded.unique_key)
+                excluded.priority, excluded.max_attempts, excluded.limit_key, excluded.args, excluded.metadata, excluded.unique_key, excluded.tags)
         THEN excluded.updated_at ELSE s.updated_at END,
     declared_by = excluded.declared_by, spec = excluded.spec, zone = excluded.zone, catch_up = excluded.catch_up,
     kind = excluded.kind, queue = excluded.queue, priority = excluded.priority, max_attempts = excluded.max_attempts,
     limit_key = excluded.limit_key, args = excluded.args, metadata = excluded.metadata,
-    unique_key = excluded.unique_key, unique_by = excluded.unique_by
+    unique_key = excluded.unique_key, unique_by = excluded.unique_by, tags = excluded.tags
 `
 
 type DeclareScheduleParams struct {
@@ -48,6 +48,7 @@ type DeclareScheduleParams struct {
 	Args        string
 	Metadata    string
 	UniqueKey   string
+	Tags        string
 	Starting    bool
 }
 
@@ -69,6 +70,7 @@ func (q *Queries) DeclareSchedule(ctx context.Context, arg DeclareScheduleParams
 		arg.Args,
 		arg.Metadata,
 		arg.UniqueKey,
+		arg.Tags,
 		arg.Starting,
 	)
 	return err

@@ -86,13 +86,13 @@ func (q *Queries) DeclareFollowUps(ctx context.Context, arg DeclareFollowUpsPara
 
 const endedChildren = `-- name: EndedChildren :many
 SELECT p.child_id::bigint AS child_id, p.state::text AS state, coalesce(p.result::text, '')::text AS result,
-    coalesce(p.error, '')::text AS error, coalesce(p.args::text, '')::text AS args
+    coalesce(p.error, '')::text AS error, coalesce(p.args::text, '')::text AS args, (p.erased IS NOT NULL)::boolean AS erased
 FROM (
-    SELECT page.child_id, page.state, page.result, page.error, page.args,
+    SELECT page.child_id, page.state, page.result, page.error, page.args, page.erased,
         sum(coalesce(octet_length(page.result::text), octet_length(page.args::text), 0))
             OVER (ORDER BY page.child_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
     FROM (
-        SELECT c.child_id, c.state, c.result, c.error, c.args FROM fencepost.children c
+        SELECT c.child_id, c.state, c.result, c.error, c.args, c.erased FROM fencepost.children c
         WHERE c.parent_id = $1::bigint AND c.key = $2::text AND (c.state IS NULL) = false
             AND c.child_id > $3::bigint
         ORDER BY c.child_id LIMIT $4::integer
@@ -114,6 +114,7 @@ type EndedChildrenRow struct {
 	Result  string
 	Error   string
 	Args    string
+	Erased  bool
 }
 
 // One page of a group, which stops after the row that passes most_bytes.
@@ -138,6 +139,7 @@ func (q *Queries) EndedChildren(ctx context.Context, arg EndedChildrenParams) ([
 			&i.Result,
 			&i.Error,
 			&i.Args,
+			&i.Erased,
 		); err != nil {
 			return nil, err
 		}
@@ -341,7 +343,7 @@ func (q *Queries) RunJobChecks(ctx context.Context, batch int32) (bool, error) {
 const sendSignal = `-- name: SendSignal :one
 SELECT s.duplicate::boolean AS duplicate, s.late::boolean AS late
 FROM fencepost.send_signal($1::text, $2::text, $3::text::jsonb,
-    nullif($4::text, '')::interval) AS s (duplicate, late)
+    nullif($4::text, '')::interval, string_to_array(nullif($5::text, ''), chr(10))) AS s (duplicate, late)
 `
 
 type SendSignalParams struct {
@@ -349,6 +351,7 @@ type SendSignalParams struct {
 	Topic   string
 	Payload string
 	Keep    string
+	Tags    string
 }
 
 type SendSignalRow struct {
@@ -363,6 +366,7 @@ func (q *Queries) SendSignal(ctx context.Context, arg SendSignalParams) (SendSig
 		arg.Topic,
 		arg.Payload,
 		arg.Keep,
+		arg.Tags,
 	)
 	var i SendSignalRow
 	err := row.Scan(&i.Duplicate, &i.Late)
@@ -389,7 +393,7 @@ FROM fencepost.wait($1::bigint, $2::bigint, $3::bigint,
     $4::text, $5::text,
     coalesce($6::timestamptz, statement_timestamp() + $7::bigint * interval '1 microsecond'),
     $8::text[], $9::text[]) AS w (
-    job_id, created_at, deadline, open_token, settled_at, key, type, outcome, signal_name, signal_topic, result)
+    job_id, created_at, deadline, open_token, settled_at, key, type, outcome, signal_name, signal_topic, result, tags)
 `
 
 type WaitParams struct {

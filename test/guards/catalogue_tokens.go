@@ -34,6 +34,7 @@ func tokenGuards() (guards []guard) {
 	guards = append(guards, requestTokenGuards()...)
 	guards = append(guards, workflowTokenGuards()...)
 	guards = append(guards, batchTokenGuards()...)
+	guards = append(guards, tagTokenGuards()...)
 	ownership := goFunc("internal/lease", "Claim.OwnershipOf")
 	return append(guards,
 		guard{"fencing token in CheckOwnership", owner("CheckOwnership"), ownership.replace("row.FencingToken != c.FencingToken", "false")},
