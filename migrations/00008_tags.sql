@@ -246,7 +246,7 @@ CREATE TRIGGER keep_writer_tags BEFORE UPDATE OF job_id ON fencepost.side_effect
 -- An audit entry outlives the jobs, the call or the signal that it tells of, so it takes their tags at once.
 -- +goose StatementBegin
 CREATE FUNCTION fencepost.tag_audit_entry() RETURNS trigger
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     effect record;
 BEGIN
