@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/store"
@@ -24,7 +25,7 @@ const (
 // Finding is one result of [Doctor].
 type Finding struct {
 	// Check is "schema", "grants", "triggers", "citus", "eviction", "snapshots", "bloat", "unserved",
-	// "in_doubt", "dead", "stuck_slots", "blocked_keys" or "job_checks".
+	// "in_doubt", "dead", "stuck_slots", "blocked_keys", "settings" or "job_checks".
 	Check    string   `json:"check"`
 	Severity Severity `json:"severity"`
 	Message  string   `json:"message"`
@@ -59,6 +60,7 @@ var checks = []check{
 	{"dead", "no job is dead", true, checkDead},
 	{"stuck_slots", "no handler is stuck", true, checkStuck},
 	{"blocked_keys", "no dead job blocks an ordered key", true, checkBlocked},
+	{"settings", "live workers agree on retention and namespace", true, checkSettings},
 	{"job_checks", "no workflow's wake-up or ending is overdue", true, checkJobChecks},
 }
 
@@ -87,6 +89,9 @@ func Doctor(ctx context.Context, db DB) ([]Finding, error) {
 		}
 		for _, f := range found {
 			f.Check = c.name
+			if schema := store.SchemaOf(db); !schema.IsDefault() {
+				f.Remedy = strings.ReplaceAll(f.Remedy, `"fencepost `, `"fencepost --schema `+schema.Name()+" ")
+			}
 			all = append(all, f)
 		}
 	}
@@ -101,12 +106,15 @@ func failure(remedy, format string, args ...any) Finding {
 	return Finding{Severity: SeverityError, Message: fmt.Sprintf(format, args...), Remedy: remedy}
 }
 
+// table returns the name of one of the schema's tables, as SQL needs it.
+func table(db DB, name string) string { return store.SchemaOf(db).SQL("fencepost.") + name }
+
 func checkSchema(ctx context.Context, db DB) ([]Finding, error) {
 	const migrate = `Run "fencepost migrate up", or call migrations.Up.`
 	version, err := read(ctx, db, func(q *store.Queries) (int32, error) { return q.SchemaVersion(ctx) })
 	switch {
 	case store.SchemaMissing(err):
-		return []Finding{failure(migrate, "this database has no fencepost schema")}, nil
+		return []Finding{failure(migrate, "this database has no %s schema", store.SchemaOf(db).Name())}, nil
 	case err != nil:
 		return nil, err
 	case version < store.Version:
@@ -167,12 +175,12 @@ func checkBloat(ctx context.Context, db DB) (found []Finding, err error) {
 	tables, err := read(ctx, db, func(q *store.Queries) ([]store.AdminTableHealthRow, error) { return q.AdminTableHealth(ctx) })
 	for _, t := range tables {
 		if t.Name == "jobs" && !t.Autovacuum {
-			found = append(found, warning("Set autovacuum = on for the server, and: ALTER TABLE fencepost.jobs RESET (autovacuum_enabled);",
-				"autovacuum is off for fencepost.jobs"))
+			found = append(found, warning("Set autovacuum = on for the server, and: ALTER TABLE "+table(db, "jobs")+" RESET (autovacuum_enabled);",
+				"autovacuum is off for %s", table(db, "jobs")))
 		}
 		if t.Dead >= manyDeadRows && t.Dead > t.Live/5 {
-			found = append(found, warning("End any old snapshot, then: VACUUM (ANALYZE) fencepost."+t.Name+";",
-				"fencepost.%s has about %d dead rows to %d live ones", t.Name, t.Dead, t.Live))
+			found = append(found, warning("End any old snapshot, then: VACUUM (ANALYZE) "+table(db, t.Name)+";",
+				"%s has about %d dead rows to %d live ones", table(db, t.Name), t.Dead, t.Live))
 		}
 	}
 	return found, err

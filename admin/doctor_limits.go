@@ -11,8 +11,8 @@ import (
 func checkTriggers(ctx context.Context, db DB) ([]Finding, error) {
 	idle, err := read(ctx, db, func(q *store.Queries) ([]store.AdminIdleTriggersRow, error) { return q.AdminIdleTriggers(ctx) })
 	return collect(idle, func(t store.AdminIdleTriggersRow) Finding {
-		return failure(fmt.Sprintf("ALTER TABLE fencepost.%s ENABLE ALWAYS TRIGGER %s;", t.TableName, t.Name),
-			"trigger %s on fencepost.%s does not fire", t.Name, t.TableName)
+		return failure(fmt.Sprintf("ALTER TABLE %s ENABLE ALWAYS TRIGGER %s;", table(db, t.TableName), t.Name),
+			"trigger %s on %s does not fire", t.Name, table(db, t.TableName))
 	}), err
 }
 

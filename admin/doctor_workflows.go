@@ -19,7 +19,7 @@ func checkJobChecks(ctx context.Context, db DB) ([]Finding, error) {
 		if c.Ended {
 			cost = "its undos, its follow-up, its parent or its children may be held up"
 		}
-		return warning("Start a worker of this release. If one is running, look for errors in its log, and for a transaction that locks fencepost.job_checks.",
-			"job %d has had a row due in fencepost.job_checks for %s, so %s", c.JobID, time.Duration(c.Seconds)*time.Second, cost)
+		return warning("Start a worker of this release. If one is running, look for errors in its log, and for a transaction that locks "+table(db, "job_checks")+".",
+			"job %d has had a row due in %s for %s, so %s", c.JobID, table(db, "job_checks"), time.Duration(c.Seconds)*time.Second, cost)
 	}), err
 }

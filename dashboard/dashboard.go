@@ -69,7 +69,7 @@ func New(pool *pgxpool.Pool, cfg Config) (http.Handler, error) {
 	}
 	prefix, prefixErr := cleanPrefix(cfg.Prefix)
 	pages, siteErr := loadSite()
-	if err := errors.Join(prefixErr, siteErr); err != nil {
+	if err := errors.Join(prefixErr, siteErr, store.SchemaOf(pool).Err()); err != nil {
 		return nil, fmt.Errorf("fencepost: dashboard: %w", err)
 	}
 	cfg.Prefix, cfg.Logger = prefix, cmp.Or(cfg.Logger, slog.Default())
@@ -200,6 +200,9 @@ func (h *handler) send(w http.ResponseWriter, r *http.Request, v view) {
 	if p.redirect != "" {
 		http.Redirect(w, r, visit.base+p.redirect, http.StatusSeeOther)
 		return
+	}
+	if schema := store.SchemaOf(h.pool); !schema.IsDefault() {
+		p.Schema = schema.Name()
 	}
 	p.Base, p.CanWrite, p.Notice = visit.base, visit.canWrite, notice(r.URL.Query())
 	if err := h.render(w, v); err != nil {

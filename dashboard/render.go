@@ -39,6 +39,9 @@ type page struct {
 	// Problem says what was wrong with the input that the page shows again.
 	Problem string
 
+	// Schema is empty for the default one.
+	Schema string
+
 	Base         string
 	AssetVersion string
 	CanWrite     bool

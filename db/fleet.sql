@@ -8,10 +8,11 @@ WITH counted AS (
     ON CONFLICT (minute, queue) DO UPDATE
     SET completed = a.completed + excluded.completed, failed = a.failed + excluded.failed
 )
-INSERT INTO fencepost.workers (id, expires_at, host, pid, pool_id, kinds, queues, concurrency, running, stuck)
+INSERT INTO fencepost.workers (id, expires_at, host, pid, pool_id, kinds, queues, concurrency, running, stuck, namespace, retention_ns)
 VALUES (sqlc.arg(id)::text, statement_timestamp() + sqlc.arg(ttl_us)::bigint * interval '1 microsecond',
     sqlc.arg(host)::text, sqlc.arg(pid)::integer, '', sqlc.arg(kinds)::text[], sqlc.arg(queues)::text[],
-    sqlc.arg(concurrency)::integer, sqlc.arg(running)::integer, sqlc.arg(stuck)::integer)
+    sqlc.arg(concurrency)::integer, sqlc.arg(running)::integer, sqlc.arg(stuck)::integer,
+    sqlc.arg(namespace)::text, sqlc.arg(retention_ns)::bigint[])
 ON CONFLICT (id) DO UPDATE
 SET seen_at = excluded.seen_at, expires_at = excluded.expires_at, running = excluded.running, stuck = excluded.stuck;
 

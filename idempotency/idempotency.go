@@ -108,6 +108,7 @@ func (c Config) check(pool *pgxpool.Pool) error {
 	if pool == nil {
 		errs = append(errs, errors.New("the pool is nil"))
 	}
+	errs = append(errs, effect.CheckSchema(pool))
 	if c.Caller == nil {
 		errs = append(errs, errors.New("the Caller is nil; it must say who sent a request, so that nobody gets another's response"))
 	}

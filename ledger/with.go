@@ -23,7 +23,7 @@ import (
 //
 // Inside a job, or a request under package idempotency, calls keep acting for
 // that job or request, behind its fence and with its settings. They are refused
-// if pool leads to another database, or if [Namespace] names another namespace.
+// if pool leads to another database or schema, or if [Namespace] names another namespace.
 func With(ctx context.Context, pool *pgxpool.Pool, opts ...WithOption) context.Context {
 	s := effect.CallerSettings{Timeout: effect.CallerTimeout}
 	if outer := effect.CallerFrom(ctx); outer != nil && outer.Env.Pool == pool {
@@ -32,6 +32,8 @@ func With(ctx context.Context, pool *pgxpool.Pool, opts ...WithOption) context.C
 	var invalid error
 	if pool == nil {
 		invalid = errors.New("the pool is nil")
+	} else {
+		invalid = effect.CheckSchema(pool)
 	}
 	for _, opt := range opts {
 		if opt.apply != nil {

@@ -108,7 +108,7 @@ func (c Config) resolved(pool *pgxpool.Pool) (Config, error) {
 		between("Lease", c.Lease, 100*time.Millisecond, 24*time.Hour),
 		between("PollInterval", c.PollInterval, 10*time.Millisecond, time.Hour),
 		between("ShutdownGrace", c.ShutdownGrace, time.Nanosecond, 24*time.Hour),
-		retentionErr,
+		retentionErr, checkSchemas(pool, c.DirectPool),
 	}
 	if c.Namespace != "" {
 		errs = append(errs, input.Label("Namespace", c.Namespace))

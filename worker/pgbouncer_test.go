@@ -17,6 +17,7 @@ import (
 
 	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
+	"github.com/fencepost-go/fencepost/migrations"
 	"github.com/fencepost-go/fencepost/worker"
 )
 
@@ -108,4 +109,19 @@ func TestEveryFeatureThroughPgBouncer(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAnOwnSchemaThroughPgBouncer(t *testing.T) {
+	t.Parallel()
+	owner := testdb.Empty(t)
+	billing := func(cfg *pgxpool.Config) { harness.Must(t, worker.UseSchema(cfg, "billing")) }
+	harness.Must(t, migrations.Up(t.Context(), testdb.Connect(t, testdb.URLOf(owner), billing)))
+	e := harness.On(t, testdb.Connect(t, startBouncer(t, owner), billing))
+	e.CreateCharges()
+	tx := e.Begin()
+	id := harness.Enqueue(t, tx, e.Kind, 0).ID
+	harness.Must(t, tx.Commit(t.Context()))
+	harness.Drain(t, e.Worker(e.DB, worker.Config{PollOnly: true}, harness.Charge))
+	e.Want("completed", `SELECT state FROM billing.jobs WHERE id = $1`, id)
+	e.WantCharges(id, "1")
 }

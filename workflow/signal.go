@@ -60,7 +60,7 @@ func (s Signal[T]) Send(ctx context.Context, db worker.DB, topic string, payload
 		row, err = store.OneRow(db).SendSignal(ctx, params)
 	}
 	if store.SchemaMissing(err) {
-		err = fmt.Errorf("the fencepost schema is missing or outdated; %s: %w", store.MigrateHint, err)
+		err = fmt.Errorf("%s: %w", store.SchemaFor(ctx, db).Missing(), err)
 	}
 	if err != nil {
 		return Sent{}, fmt.Errorf("fencepost: send signal %.140q: %w", s.Name, err)

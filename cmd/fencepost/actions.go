@@ -114,7 +114,7 @@ func (a *app) actOnIDs(ctx context.Context, pool *pgxpool.Pool, act action, ids 
 func (a *app) warnOfDoubt(ctx context.Context, pool *pgxpool.Pool, id int64) {
 	job, _ := admin.GetJob(ctx, pool, id) // the action itself has succeeded
 	if slices.ContainsFunc(job.Effects, func(e admin.Effect) bool { return e.InDoubt }) {
-		a.note(`Warning: job %d has a call in doubt, which this does not settle; see "fencepost jobs show %[1]d".`, id)
+		a.note(`Warning: job %d has a call in doubt, which this does not settle; see "%s jobs show %[1]d".`, id, a.program())
 	}
 }
 

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/fencepost-go/fencepost/internal/store"
 )
 
 const connectTimeout = 10 * time.Second
@@ -56,6 +58,12 @@ func (a *app) poolConfig() (*pgxpool.Config, error) {
 	}
 	cfg, err := parseTarget(target)
 	if err != nil {
+		return nil, err
+	}
+	if a.schema != nil {
+		a.schema.Configure(cfg)
+	}
+	if err := store.SchemaIn(&cfg.ConnConfig.Config).Err(); err != nil {
 		return nil, err
 	}
 	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, connectTimeout)

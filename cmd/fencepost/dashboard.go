@@ -114,7 +114,7 @@ func (a *app) dashboard(ctx context.Context, f dashboardFlags) error {
 		return err
 	}
 	if version < store.Version {
-		return errors.New(migrateFirst)
+		return errors.New(a.migrateFirst())
 	}
 	// The text handler quotes whatever a terminal would act on.
 	logs := slog.NewTextHandler(a.stderr, nil)

@@ -196,7 +196,7 @@ func effectFields(p *page, e admin.Effect) {
 }
 
 func howToResolve(p *page, e admin.Effect) {
-	command := "  fencepost effects resolve --idempotency-key " + shellWord(e.IdempotencyKey)
+	command := "  " + p.program + " effects resolve --idempotency-key " + shellWord(e.IdempotencyKey)
 	p.heading("Ask the provider what became of the call in doubt, then answer:")
 	p.line("%s --happened --result JSON", command)
 	if !e.ResultLost {

@@ -19,6 +19,10 @@ import (
 // upgrade. It writes nothing if dir holds a file that it would have to replace,
 // or a migration that is not Fencepost's.
 func (a *app) migrateExport(dir string) error {
+	schema, err := a.chosenSchema()
+	if err != nil {
+		return err
+	}
 	names, err := fs.Glob(migrations.FS, "*.sql")
 	if err != nil {
 		return err
@@ -29,7 +33,7 @@ func (a *app) migrateExport(dir string) error {
 	missing := map[string][]byte{}
 	written := []string{}
 	for _, name := range names {
-		want, err := migrations.FS.ReadFile(name)
+		want, err := fs.ReadFile(migrate.Files(migrations.FS, schema), name)
 		if err != nil {
 			return err
 		}
@@ -40,7 +44,7 @@ func (a *app) migrateExport(dir string) error {
 		case err != nil:
 			return err
 		case !bytes.Equal(withLF(have), withLF(want)):
-			return fmt.Errorf("%s differs from this release's file, so nothing was written; remove it or name another directory", path)
+			return fmt.Errorf("%s differs from this release's file for the schema %s, so nothing was written; remove it or name another directory", path, schema.Name())
 		}
 	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
@@ -53,7 +57,7 @@ func (a *app) migrateExport(dir string) error {
 	}
 	return show(a, map[string][]string{"written": written}, func(p *page) {
 		p.line("Wrote %s; %d were there already. Apply them with:", count(len(written), "file"), len(names)-len(written))
-		p.line(`  goose -dir %s -table %s postgres "$DATABASE_URL" up`, shellWord(dir), migrate.Table)
+		p.line(`  goose -dir %s -table %s postgres "$DATABASE_URL" up`, shellWord(dir), migrate.TableOf(schema))
 	})
 }
 

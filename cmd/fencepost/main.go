@@ -28,8 +28,6 @@ const (
 	exitUsage   = 2
 )
 
-const migrateFirst = `the fencepost schema is missing or outdated in this database; run "fencepost migrate up"`
-
 func init() {
 	cobra.EnableCaseInsensitive = true
 	cobra.EnableCommandSorting = false
@@ -56,6 +54,8 @@ type app struct {
 
 	databaseURL, operator string
 	json, yes             bool
+	// schema is what --schema names, or nil.
+	schema *store.Schema
 
 	pool *pgxpool.Pool
 }
@@ -78,6 +78,11 @@ func (a *app) run(ctx context.Context, args []string) int {
 			return usagef("--database-url is empty; leave it out to use DATABASE_URL")
 		}
 		cmd.SetContext(admin.WithOperator(cmd.Context(), cmp.Or(a.operator, a.getenv("FENCEPOST_OPERATOR"), a.getenv("USER"), a.getenv("USERNAME"))))
+		if flag := root.Flag("schema"); flag.Changed {
+			if a.schema = new(store.SchemaNamed(flag.Value.String())); a.schema.Err() != nil {
+				return usagef("--schema: %w", a.schema.Err())
+			}
+		}
 		return refuseSlips(cmd, args)
 	}
 	root.SetArgs(append([]string{}, args...)) // cobra takes nil to mean os.Args
@@ -102,7 +107,7 @@ func (a *app) complain(err error) {
 	case errors.Is(err, context.Canceled):
 		text = "interrupted: " + text
 	case store.SchemaMissing(err):
-		text = migrateFirst
+		text = a.migrateFirst()
 	}
 	text = strings.ReplaceAll(strings.TrimPrefix(text, "fencepost: "), ": fencepost: ", ": ")
 	fmt.Fprintln(a.stderr, "fencepost:", safeLines(withoutPasswords(strings.TrimSpace(text)), "  "))
@@ -129,6 +134,7 @@ PGHOST, PGDATABASE and the other variables that psql reads.`,
 	flags := root.PersistentFlags()
 	flags.StringVar(&a.databaseURL, "database-url", "", "PostgreSQL connection `URL` (default $DATABASE_URL)")
 	flags.StringVar(&a.operator, "operator", "", "your `name`, for the audit log (default $FENCEPOST_OPERATOR, or else $USER)")
+	flags.String("schema", "", "the `name` of the service's schema (default: the URL's fencepost.schema, or else fencepost)")
 	flags.BoolVar(&a.json, "json", false, "print JSON instead of tables")
 	flags.BoolVarP(&a.yes, "yes", "y", false, "do not ask before a bulk or destructive action")
 	root.AddCommand(a.statsCommand(), a.doctorCommand(), a.jobsCommand(), a.effectsCommand(), a.queuesCommand(),

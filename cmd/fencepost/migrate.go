@@ -109,8 +109,8 @@ func (a *app) migrateDown(ctx context.Context, target *int64) error {
 	case to == from:
 		return a.showMove(ctx, pool, from)
 	}
-	if err := a.confirm(ctx, fmt.Sprintf("undo %s in database %q, from version %d to %d, and delete %s",
-		count(from-to, "migration"), pool.Config().ConnConfig.Database, from, to, lostBelow(to))); err != nil {
+	if err := a.confirm(ctx, fmt.Sprintf("undo %s in database %q, schema %s, from version %d to %d, and delete %s",
+		count(from-to, "migration"), pool.Config().ConnConfig.Database, store.SchemaOf(pool).Name(), from, to, lostBelow(to))); err != nil {
 		return err
 	}
 	if err := migrate.Revert(ctx, pool, migrations.FS, to); err != nil {
@@ -163,7 +163,7 @@ func (a *app) migrateStatus(ctx context.Context) error {
 	return show(a, result, func(p *page) {
 		p.table("VERSION,STATE,FILE", rows)
 		if version < store.Version {
-			p.heading(`Run "fencepost migrate up" to apply what is pending.`)
+			p.heading(`Run "` + a.program() + ` migrate up" to apply what is pending.`)
 		} else if version > store.Version {
 			p.heading(fmt.Sprintf("The schema is at version %d, from a later release than this program.", version))
 		}

@@ -13,11 +13,15 @@ import (
 )
 
 // page collects text for people. Everything that goes into it is made safe.
-type page struct{ text strings.Builder }
+type page struct {
+	text strings.Builder
+	// program starts a command that the page suggests.
+	program string
+}
 
 // show prints a command's result: value with --json, and otherwise what render writes.
 func show[T any](a *app, value T, render func(*page)) error {
-	var p page
+	p := page{program: a.program()}
 	if !a.json {
 		render(&p)
 		_, err := io.WriteString(a.stdout, p.text.String())

@@ -110,7 +110,7 @@ func (a *app) resume(ctx context.Context, pool *pgxpool.Pool, args []string) err
 // warnUnknownQueue catches a misspelt name, which would leave the real queue as it was.
 func (a *app) warnUnknownQueue(overview admin.Overview, queue string) {
 	if !slices.ContainsFunc(overview.Queues, func(q admin.Queue) bool { return q.Name == queue }) {
-		a.note(`Warning: no job or worker uses queue %q. Check its spelling and case with "fencepost queues list".`, queue)
+		a.note(`Warning: no job or worker uses queue %q. Check its spelling and case with "%s queues list".`, queue, a.program())
 	}
 }
 

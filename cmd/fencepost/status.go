@@ -49,7 +49,7 @@ func (a *app) stats(ctx context.Context, pool *pgxpool.Pool, _ []string) (err er
 			}))
 		}
 		if p.heading("Calls in doubt: " + s.InDoubt.String()); s.InDoubt.N > 0 {
-			p.line(`List them with "fencepost effects list --in-doubt".`)
+			p.line(`List them with "%s effects list --in-doubt".`, p.program)
 		}
 	})
 }

@@ -151,7 +151,7 @@ func workflowTables(p *page, job admin.JobDetail) {
 		childTable(p, job.Children.Items)
 	}
 	if job.Children.Next != "" {
-		p.line(`List them all with "fencepost jobs children %d".`, job.ID)
+		p.line(`List them all with "%s jobs children %d".`, p.program, job.ID)
 	}
 	if len(job.Undos) > 0 {
 		p.heading("Undos, in the order that they run")

@@ -153,9 +153,14 @@ $$;
 -- NOTIFY holds a cluster-wide lock through commit, which would put enqueuers
 -- in single file. So this runs inside COMMIT and stays silent while another
 -- commit announces the same kind: a woken worker looks again moments later.
+-- It also does what refuse_other_schema does, so that an enqueue pays for no second trigger.
 CREATE FUNCTION fencepost.announce() RETURNS trigger
 LANGUAGE plpgsql AS $$
 BEGIN
+    IF lower(btrim(current_setting('fencepost.schema', true))) NOT IN ('', 'fencepost') THEN
+        RAISE EXCEPTION 'fencepost: the connection names the schema "%", but wrote to the default one; wrap it in worker.InSchema',
+            current_setting('fencepost.schema') USING ERRCODE = 'FP010';
+    END IF;
     IF current_setting('fencepost.notify', true) IS DISTINCT FROM 'off'
         AND pg_try_advisory_xact_lock(hashtextextended('fencepost:announce:' || NEW.kind, 0))
     THEN
@@ -355,7 +360,11 @@ CREATE TABLE fencepost.workers (
     concurrency integer NOT NULL,
     running     integer NOT NULL,
     -- Slots held by handlers that ignored their cancellation.
-    stuck       integer NOT NULL
+    stuck       integer NOT NULL,
+    -- The settings on which the workers of one schema must agree. Null for a worker of the first release.
+    namespace text,
+    -- Of completed, cancelled and dead jobs, and of scoped ledger rows.
+    retention_ns bigint[]
 );
 
 -- Each kind as the newest live worker that handles it declares it.
@@ -2512,3 +2521,23 @@ ALTER TABLE fencepost.side_effects ENABLE ALWAYS TRIGGER keep_writer_tags;
 ALTER TABLE fencepost.schedules ENABLE ALWAYS TRIGGER tag_ticks;
 ALTER TABLE fencepost.audit_log ENABLE ALWAYS TRIGGER tag_audit_entry;
 CREATE INDEX side_effects_tags ON fencepost.side_effects USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
+
+-- A database/sql handle hides its settings from the library, which then writes to the default
+-- schema. That is another service's if the connection names a schema. The copies of
+-- this function and of announce in other schemas read a setting that nobody makes.
+CREATE FUNCTION fencepost.refuse_other_schema() RETURNS trigger
+LANGUAGE plpgsql AS $$
+DECLARE
+    named text := lower(btrim(current_setting('fencepost.schema', true)));
+BEGIN
+    IF named NOT IN ('', 'fencepost') THEN
+        RAISE EXCEPTION 'fencepost: the connection names the schema "%", but wrote to the default one; wrap it in worker.InSchema', named
+            USING ERRCODE = 'FP010';
+    END IF;
+    RETURN NULL;
+END
+$$;
+
+CREATE TRIGGER refuse_other_schema BEFORE INSERT ON fencepost.signals
+    FOR EACH STATEMENT EXECUTE FUNCTION fencepost.refuse_other_schema();
+ALTER TABLE fencepost.signals ENABLE ALWAYS TRIGGER refuse_other_schema;

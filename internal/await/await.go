@@ -56,6 +56,9 @@ var pollers = struct {
 
 // Job returns once the job has ended or turns out not to exist. It outlasts an outage, until ctx ends.
 func Job(ctx context.Context, pool *pgxpool.Pool, id int64) (Ending, error) {
+	if err := store.SchemaOf(pool).Err(); err != nil {
+		return Ending{}, err
+	}
 	w := &waiter{id: id, reply: make(chan reply, 1)}
 	p := join(pool, w)
 	defer p.leave(pool, w)

@@ -76,10 +76,11 @@ func (c *Dedicated) Write(ctx context.Context, steps ...store.Step) error {
 	return err
 }
 
-// Read runs one statement that locks nothing, for which any isolation level does.
-func (c *Dedicated) Read(ctx context.Context, step store.Step) error {
+// Read runs statements that lock nothing, for which any isolation level does.
+func (c *Dedicated) Read(ctx context.Context, steps ...store.Step) error {
 	var p store.Pipeline
-	p.Add(preamble(ctx, c.timeout), step)
+	p.Add(preamble(ctx, c.timeout))
+	p.Add(steps...)
 	return c.send(ctx, &p)
 }
 

@@ -25,6 +25,9 @@ type Env struct {
 	AtBoundary func(ctx context.Context, b Boundary)
 }
 
+// CheckSchema says what is wrong with the name of the pool's schema, if anything.
+func CheckSchema(pool *pgxpool.Pool) error { return store.SchemaOf(pool).Err() }
+
 // KeyNamespace goes into idempotency keys. Services in different schemas may
 // share a provider's account, and must not get each other's replies from it.
 func (e *Env) KeyNamespace() string {

@@ -3,7 +3,6 @@ package engine
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -99,6 +98,7 @@ func newRun(cfg Config, handlers map[string]*execute.Handler, schedules map[stri
 	r.heartbeat = &maintain.Heartbeat{
 		Conn: r.control, Every: min(max(cfg.Lease/3, time.Second), 10*time.Second),
 		WorkerID: id, Host: hostname, Queues: cfg.Queues, Concurrency: cfg.Concurrency, Schedules: schedules, Activity: &r.activity,
+		Namespace: cfg.Namespace, Retention: cfg.Retention,
 		Slots: func() (int, int) { return r.dispatcher.Running(), runner.Stuck() },
 	}
 	for _, h := range handlers {
@@ -183,13 +183,19 @@ func (r *run) checkSchema(ctx context.Context) error {
 	r.control.Quiet.Store(true)
 
 	var version int32
+	var named string
 	err := r.control.Read(ctx, func(q *store.Queries) (err error) {
+		named, err = q.SchemaOnServer(ctx)
+		return err
+	}, func(q *store.Queries) (err error) {
 		version, err = q.SchemaVersion(ctx)
 		return err
 	})
 	switch {
+	case named != "" && !store.SchemaNamed(named).IsDefault():
+		return fmt.Errorf("fencepost: the server sets %s to %q, but the pool does not; put it in the URL, or call worker.UseSchema", store.SchemaSetting, named)
 	case store.SchemaMissing(err):
-		return errors.New("fencepost: the database has no fencepost schema; " + store.MigrateHint)
+		return fmt.Errorf("fencepost: the database has no %s schema; %s", store.SchemaOf(r.cfg.Pool).Name(), store.MigrateHint)
 	case err != nil:
 		return fmt.Errorf("fencepost: check the schema: %w", err)
 	case version < store.Version:

@@ -61,7 +61,7 @@ func Insert(ctx context.Context, db store.RowQuerier, kind Kind, jobs []Job, edi
 	unique := slices.ContainsFunc(jobs, func(j Job) bool { return j.UniqueKey != "" })
 	reply, err := send(ctx, db, kind, jobs, unique)
 	if store.SchemaMissing(err) {
-		return nil, fmt.Errorf("the fencepost schema is missing or outdated; %s: %w", store.MigrateHint, err)
+		return nil, fmt.Errorf("%s: %w", store.SchemaFor(ctx, db).Missing(), err)
 	}
 	if err != nil {
 		return nil, err

@@ -27,6 +27,8 @@ type Heartbeat struct {
 	Kinds          []job.Declaration
 	Schedules      map[string]Schedule
 	Activity       *Activity
+	Namespace      string
+	Retention      Retention
 	// Slots returns how many slots are in use, and how many of those are stuck.
 	Slots func() (running, stuck int)
 
@@ -90,6 +92,7 @@ func (h *Heartbeat) write(ctx context.Context, steps ...store.Step) error {
 	params := store.HeartbeatParams{
 		ID: h.WorkerID, TtlUs: (3 * h.Every).Microseconds(), Host: h.Host, Pid: int32(os.Getpid()),
 		Kinds: make([]string, len(h.Kinds)), Queues: h.Queues, Concurrency: int32(h.Concurrency), Running: int32(running), Stuck: int32(stuck),
+		Namespace: h.Namespace, RetentionNs: []int64{int64(h.Retention.Completed), int64(h.Retention.Cancelled), int64(h.Retention.Dead), int64(h.Retention.Scoped)},
 	}
 	for i, kind := range h.Kinds {
 		params.Kinds[i] = kind.Name

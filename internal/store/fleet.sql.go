@@ -44,15 +44,16 @@ func (q *Queries) DeclareKinds(ctx context.Context, arg DeclareKindsParams) erro
 const heartbeat = `-- name: Heartbeat :exec
 WITH counted AS (
     INSERT INTO fencepost.activity AS a (minute, queue, completed, failed)
-    SELECT date_trunc('minute', statement_timestamp()), unnest($10::text[]),
-        unnest($11::bigint[]), unnest($12::bigint[])
+    SELECT date_trunc('minute', statement_timestamp()), unnest($12::text[]),
+        unnest($13::bigint[]), unnest($14::bigint[])
     ON CONFLICT (minute, queue) DO UPDATE
     SET completed = a.completed + excluded.completed, failed = a.failed + excluded.failed
 )
-INSERT INTO fencepost.workers (id, expires_at, host, pid, pool_id, kinds, queues, concurrency, running, stuck)
+INSERT INTO fencepost.workers (id, expires_at, host, pid, pool_id, kinds, queues, concurrency, running, stuck, namespace, retention_ns)
 VALUES ($1::text, statement_timestamp() + $2::bigint * interval '1 microsecond',
     $3::text, $4::integer, '', $5::text[], $6::text[],
-    $7::integer, $8::integer, $9::integer)
+    $7::integer, $8::integer, $9::integer,
+    $10::text, $11::bigint[])
 ON CONFLICT (id) DO UPDATE
 SET seen_at = excluded.seen_at, expires_at = excluded.expires_at, running = excluded.running, stuck = excluded.stuck
 `
@@ -67,6 +68,8 @@ type HeartbeatParams struct {
 	Concurrency  int32
 	Running      int32
 	Stuck        int32
+	Namespace    string
+	RetentionNs  []int64
 	ActiveQueues []string
 	Completed    []int64
 	Failed       []int64
@@ -85,6 +88,8 @@ func (q *Queries) Heartbeat(ctx context.Context, arg HeartbeatParams) error {
 		arg.Concurrency,
 		arg.Running,
 		arg.Stuck,
+		arg.Namespace,
+		arg.RetentionNs,
 		arg.ActiveQueues,
 		arg.Completed,
 		arg.Failed,

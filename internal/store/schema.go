@@ -67,6 +67,15 @@ func (s Schema) IsDefault() bool { return s.name == "" && s.err == nil }
 // Err says what is wrong with the name that was given, if anything.
 func (s Schema) Err() error { return s.err }
 
+// Missing explains an error for which [SchemaMissing] holds, on a handle of the user's.
+func (s Schema) Missing() string {
+	text := "the " + s.Name() + " schema is missing or outdated; " + MigrateHint
+	if s.IsDefault() {
+		text += " (for another schema through database/sql, see worker.InSchema)"
+	}
+	return text
+}
+
 // schemaOption finds the setting in the parameter "options", which is the form that libpq accepts too.
 var schemaOption = regexp.MustCompile(`(?i)(?:^|\s)(?:-c\s*|--)fencepost\.schema=(\S*)`)
 
@@ -148,7 +157,7 @@ func WithSchema(ctx context.Context, s Schema) context.Context {
 }
 
 func statedSchema(db any) (_ Schema, stated bool) {
-	// An application's mock of a pgx.Tx need not implement Conn.
+	// A nil pool, or an application's mock of a pgx.Tx, states no schema.
 	defer func() { _ = recover() }()
 	switch db := db.(type) {
 	case interface{ Schema() Schema }:
@@ -161,6 +170,8 @@ func statedSchema(db any) (_ Schema, stated bool) {
 		return remembered(db.Conn(), schemaOfConn), true
 	case interface{ Config() *pgxpool.Config }: // a type that embeds a pool
 		return SchemaIn(&db.Config().ConnConfig.Config), true
+	case interface{ Config() *pgx.ConnConfig }: // a type that embeds a connection
+		return SchemaIn(&db.Config().Config), true
 	}
 	return Schema{}, false
 }

@@ -19,7 +19,7 @@ var sqlComment = regexp.MustCompile(`(?m)(^|\s)--.*$`)
 func ownSQL(t *testing.T) map[string]string {
 	t.Helper()
 	texts := map[string]string{}
-	for _, dir := range []string{"db", "migrations"} {
+	for _, dir := range []string{"db", "migrations", "internal/migrate"} {
 		files, err := filepath.Glob(filepath.Join(root, dir, "*.sql"))
 		if err != nil || len(files) == 0 {
 			t.Fatalf("no SQL in %s: %v", dir, err)
@@ -46,7 +46,7 @@ func TestTheDefaultSchemaKeepsEveryText(t *testing.T) {
 func TestNoStatementOrMigrationEscapesItsSchema(t *testing.T) {
 	// What may still say "fencepost": names made for the schema, messages, stored data, and the application's setting.
 	allowed := regexp.MustCompile(`fencepost[./]zz\b|'fencepost: [^']*'|'fencepost\.(job:|dead_job_|notify')`)
-	unnamedLock := regexp.MustCompile(`advisory\w*\((hashtextextended\('fencepost/zz:)?`)
+	unnamedLock := regexp.MustCompile(`advisory\w*\((hashtext\w*\('fencepost/zz:)?`)
 	shared := regexp.MustCompile(`(?i)CREATE\s+(EVENT TRIGGER|ROLE|PUBLICATION|EXTENSION)|\bpublic\.`)
 	for file, text := range ownSQL(t) {
 		for line := range strings.Lines(store.SchemaNamed("zz").SQL(text)) {
