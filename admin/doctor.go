@@ -25,7 +25,7 @@ const (
 // Finding is one result of [Doctor].
 type Finding struct {
 	// Check is "schema", "grants", "triggers", "citus", "eviction", "snapshots", "bloat", "unserved",
-	// "in_doubt", "dead", "stuck_slots", "blocked_keys", "settings" or "job_checks".
+	// "in_doubt", "dead", "stuck_slots", "blocked_keys", "schedules", "settings" or "job_checks".
 	Check    string   `json:"check"`
 	Severity Severity `json:"severity"`
 	Message  string   `json:"message"`
@@ -61,6 +61,7 @@ var checks = []check{
 	{"stuck_slots", "no handler is stuck", true, checkStuck},
 	{"blocked_keys", "no dead job blocks an ordered key", true, checkBlocked},
 	{"settings", "live workers agree on retention and namespace", true, checkSettings},
+	{"schedules", "no schedule is overdue", true, checkSchedules},
 	{"job_checks", "no workflow's wake-up or ending is overdue", true, checkJobChecks},
 }
 

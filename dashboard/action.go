@@ -145,6 +145,11 @@ func notice(query url.Values) string {
 		"did_not_happen":   "Recorded that the call did not happen. " + jobs + " can go on and make it again.",
 		"answered":         "Recorded. The caller gets the answer when the request or message is sent again.",
 		"agreed":           "The ledger already had this answer, so nothing changed.",
+
+		"schedule_ran":        "The schedule enqueued this job.",
+		"schedule_ran_before": "The schedule was run after you opened the form, so no second job was added.",
+		"schedule_paused":     "Paused the schedule.",
+		"schedule_resumed":    "Resumed the schedule.",
 	}[query.Get("done")]
 	if n := count("refused"); text != "" && n > 0 {
 		text += " " + plural(n, "job was left out, because another job holds its unique key.", "jobs were left out, because other jobs hold their unique keys.")

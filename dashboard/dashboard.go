@@ -94,6 +94,7 @@ func (h *handler) routes() map[string]http.Handler {
 		"/doubts":             h.doubts,
 		"/ledger":             h.ledger,
 		"/ledger/entry":       h.entry,
+		"/schedules":          h.schedules,
 		"/search":             h.search,
 		"/":                   nowhere,
 	} {
@@ -108,6 +109,9 @@ func (h *handler) routes() map[string]http.Handler {
 		"/jobs/cancel":       {h.askCancelAll, h.cancelAll},
 		"/queues/pause":      {h.askPause, h.pause},
 		"/queues/resume":     {h.askResume, h.resume},
+		"/schedules/run-now": {h.askRunSchedule, h.runSchedule},
+		"/schedules/pause":   {h.askPauseSchedule, h.pauseSchedule},
+		"/schedules/resume":  {h.askResumeSchedule, h.resumeSchedule},
 		"/ledger/resolve":    {h.askResolve, h.resolve},
 	} {
 		routes["GET "+pattern] = h.writersOnly(h.page(a.show))

@@ -27,7 +27,7 @@ func name(r *http.Request, field string) string {
 // Other names in an address may belong to the application that the dashboard is mounted in.
 func refuseRepeats(r *http.Request) error {
 	query := r.URL.Query()
-	for _, field := range []string{"state", "kind", "queue", "scope", "key", "q", "outcome", "length", "result", "note"} {
+	for _, field := range []string{"state", "kind", "queue", "scope", "key", "q", "outcome", "length", "result", "note", "name", "source"} {
 		if len(slices.Compact(query[field])) > 1 || len(slices.Compact(slices.Clone(r.PostForm[field]))) > 1 {
 			return refuse(http.StatusBadRequest, "“%s” was given twice with different values, and takes only one.", field)
 		}

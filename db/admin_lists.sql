@@ -129,10 +129,6 @@ FROM (
 ) e ON true
 ORDER BY wanted.place;
 
--- name: AdminSchedules :many
-SELECT s.name, s.spec, s.zone, s.catch_up, s.next_at, s.last_at, s.updated_at, s.kind, s.queue, s.args::text AS args
-FROM fencepost.schedules s ORDER BY s.name;
-
 -- name: AdminWorkers :many
 SELECT w.id, w.host, w.pid, w.started_at, w.seen_at, w.kinds, w.queues, w.concurrency, w.running, w.stuck
 FROM fencepost.workers w WHERE w.expires_at > statement_timestamp() ORDER BY w.id;

@@ -1,9 +1,16 @@
 -- The steps of admin.Erase. Each changes at most a batch of rows, and none finds a row that it has finished with.
 
 -- name: EraseSchedules :many
-DELETE FROM fencepost.schedules s WHERE s.name = ANY (ARRAY(
-    SELECT o.name FROM fencepost.schedules o WHERE o.tags @> ARRAY[sqlc.arg(tag)::text] LIMIT sqlc.arg(batch)::integer FOR UPDATE))
-RETURNING s.name;
+WITH declared AS (
+    DELETE FROM fencepost.schedules s WHERE s.name = ANY (ARRAY(
+        SELECT o.name FROM fencepost.schedules o WHERE o.tags @> ARRAY[sqlc.arg(tag)::text] LIMIT sqlc.arg(batch)::integer FOR UPDATE))
+    RETURNING s.name
+), runtime AS (
+    DELETE FROM fencepost.runtime_schedules r WHERE r.name = ANY (ARRAY(
+        SELECT o.name FROM fencepost.runtime_schedules o WHERE o.tags @> ARRAY[sqlc.arg(tag)::text] LIMIT sqlc.arg(batch)::integer FOR UPDATE))
+    RETURNING r.name
+)
+SELECT declared.name::text AS name FROM declared UNION ALL SELECT runtime.name::text FROM runtime;
 
 -- name: EraseRequests :execrows
 -- It ends a running attempt as a takeover would, and the new token matches no late EndRequest.

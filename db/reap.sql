@@ -14,7 +14,10 @@ SELECT EXISTS (
             AND a.datid = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = current_database())
     )::text[] AS tags,
     (date_part('epoch', least(statement_timestamp() + interval '24 hours', (SELECT min(s.next_at) FROM fencepost.schedules s))
-        - statement_timestamp()) * 1000000)::bigint AS next_tick_us;
+        - statement_timestamp()) * 1000000)::bigint AS next_tick_us,
+    (date_part('epoch', least(statement_timestamp() + interval '24 hours',
+        (SELECT r.next_at FROM fencepost.runtime_schedules r WHERE r.next_at IS NOT NULL ORDER BY r.next_at LIMIT 1))
+        - statement_timestamp()) * 1000000)::bigint AS next_runtime_tick_us;
 
 -- name: StaleTags :many
 -- Of the backends that DueMaintenance saw, those whose lease or deadline has passed.

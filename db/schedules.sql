@@ -37,7 +37,7 @@ SET next_at = CASE WHEN (s.spec, s.zone) = (excluded.spec, excluded.zone) THEN s
 -- name: NextSchedules :many
 -- The schedules that come first, due or not, with the database's time.
 SELECT s.name, s.spec, s.zone, s.catch_up, s.next_at, statement_timestamp()::timestamptz AS now
-FROM fencepost.schedules s WHERE s.name <> ALL (sqlc.arg(skipped)::text[])
+FROM fencepost.schedules s WHERE s.name <> ALL (sqlc.arg(skipped)::text[]) AND s.paused_at IS NULL
 ORDER BY s.next_at LIMIT sqlc.arg(batch)::integer;
 
 -- name: ScheduleSpecs :many
@@ -58,7 +58,8 @@ WITH held AS MATERIALIZED (
     SELECT held.ticks, fencepost.put_ticks(held.name, held.ticks) AS latest FROM held
 ), moved AS (
     UPDATE fencepost.schedules m
-    SET next_at = sqlc.arg(following)::timestamptz, last_at = greatest(m.last_at, (SELECT inserted.latest FROM inserted))
+    SET next_at = sqlc.arg(following)::timestamptz, last_at = greatest(m.last_at, (SELECT inserted.latest FROM inserted)),
+        last_job_id = coalesce((SELECT currval('fencepost.jobs_id_seq') FROM inserted WHERE inserted.latest IS NOT NULL), m.last_job_id)
     WHERE m.name = (SELECT held.name FROM held)
 )
 SELECT EXISTS (SELECT FROM held) AS fired,
@@ -67,9 +68,13 @@ SELECT EXISTS (SELECT FROM held) AS fired,
 -- name: RunScheduleOnStart :exec
 -- Workers that start within a minute of the first share its job. It leaves
 -- last_at alone, so that missed ticks are still made up for.
-WITH started AS (
-    UPDATE fencepost.schedules s SET started_at = statement_timestamp()
-    WHERE s.name = sqlc.arg(name)::text AND (s.started_at > statement_timestamp() - interval '1 minute') IS NOT TRUE
-    RETURNING s.name, s.started_at
+WITH held AS MATERIALIZED (
+    SELECT s.name FROM fencepost.schedules s
+    WHERE s.name = sqlc.arg(name)::text AND s.paused_at IS NULL AND (s.started_at > statement_timestamp() - interval '1 minute') IS NOT TRUE
+    FOR UPDATE
+), inserted AS MATERIALIZED (
+    SELECT fencepost.put_ticks(held.name, ARRAY[statement_timestamp()]) AS latest FROM held
 )
-SELECT fencepost.put_ticks(started.name, ARRAY[started.started_at]) FROM started;
+UPDATE fencepost.schedules m SET started_at = statement_timestamp(),
+    last_job_id = coalesce((SELECT currval('fencepost.jobs_id_seq') FROM inserted WHERE inserted.latest IS NOT NULL), m.last_job_id)
+WHERE m.name = (SELECT held.name FROM held);

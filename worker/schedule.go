@@ -16,8 +16,8 @@ import (
 
 // Recurring says when a schedule enqueues its job.
 type Recurring struct {
-	// Name identifies the schedule in the database: 1 to 128 bytes. The default
-	// is the name of the kind.
+	// Name identifies the schedule in the database: 1 to 128 bytes. For
+	// [Schedule], the default is the name of the kind.
 	Name string
 	// Spec is five cron fields such as "30 2 * * mon-fri", a descriptor such as
 	// "@daily", or an interval of a second or more such as "@every 5m". An

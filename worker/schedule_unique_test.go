@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fencepost-go/fencepost/admin"
 	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 	"github.com/fencepost-go/fencepost/worker"
@@ -96,4 +97,22 @@ func TestScheduleThatCronReadsDifferentlyIsLoggedAtStart(t *testing.T) {
 	harness.Drain(t, w)
 	harness.WantEqual(t, "warnings", len(e.Logs.Find("schedule_ambiguous")), 1)
 	harness.WantEqual(t, "warnings of it", len(e.Logs.Find("schedule_ambiguous", "schedule", "odd")), 1)
+}
+
+func TestPauseOfADeclaredScheduleOutlastsDeploysOfEitherRelease(t *testing.T) {
+	t.Parallel()
+	e, ref := harness.New(t), admin.ScheduleRef{Name: "report"}
+	scheduleOnce(t, e.DB, scheduleYearly, "")
+	_, err := admin.PauseSchedule(t.Context(), e.DB, ref)
+	harness.Must(t, err)
+
+	past := e.Now().Add(-time.Second).Truncate(time.Second)
+	e.Exec(releasedDeclareSchedule, "report", "released", "@every 1s", "UTC", 5, past, "report", "default", 0, 1, nil, `""`, "null", true)
+	e.Exec(releasedFireSchedule, "report", past, "@every 1s", "UTC", []time.Time{past}, past.Add(time.Second))
+	scheduleOnce(t, e.DB, worker.Recurring{Spec: "@yearly", CatchUp: 5, RunOnStart: true}, "")
+	e.Want("0", "SELECT count(*) FROM fencepost.jobs")
+
+	_, err = admin.ResumeSchedule(t.Context(), e.DB, ref)
+	harness.Must(t, err)
+	e.Want("true", "SELECT next_at = date_trunc('year', now(), 'UTC') + interval '1 year' FROM fencepost.schedules")
 }

@@ -12,6 +12,18 @@ import (
 	"github.com/fencepost-go/fencepost/workertest"
 )
 
+func TestMakeDueFiresRuntimeSchedulesThatAreNotPaused(t *testing.T) {
+	t.Parallel()
+	ctx, pool := t.Context(), testdb.New(t)
+	for _, name := range []string{"active", "paused"} {
+		harness.Must(t, worker.SetSchedule(ctx, pool, worker.Kind[string]{Name: "report"}, worker.Recurring{Name: name, Spec: "@yearly"}, name))
+	}
+	harness.Must(t, worker.PauseSchedule(ctx, pool, "paused"))
+	harness.Must(t, workertest.MakeDue(ctx, pool))
+	harness.Must(t, workertest.MakeDue(ctx, pool))
+	testdb.Want(t, pool, "{active,active} 1 year", `SELECT array_agg(args #>> '{}')::text || ' ' || age(max(tick_at), min(tick_at)) FROM fencepost.jobs`)
+}
+
 func TestMakeDueRunsDelayedJobsAndOneTickOfEachSchedule(t *testing.T) {
 	t.Parallel()
 	for name, limits := range map[string]worker.Limits[int]{"plain": {}, "limited": {Concurrency: 1}} {

@@ -113,35 +113,3 @@ func (a *app) warnUnknownQueue(overview admin.Overview, queue string) {
 		a.note(`Warning: no job or worker uses queue %q. Check its spelling and case with "%s queues list".`, queue, a.program())
 	}
 }
-
-func (a *app) schedulesCommand() *cobra.Command {
-	return group("schedules", "List and remove schedules",
-		&cobra.Command{Use: "list", Short: "List schedules with their next tick", Args: cobra.NoArgs, RunE: a.withPool(a.listSchedules)},
-		&cobra.Command{Use: "remove NAME", Short: "Remove a schedule that no program declares any more", Args: needs("NAME"), RunE: a.withPool(a.removeSchedule)},
-	)
-}
-
-func (a *app) listSchedules(ctx context.Context, pool *pgxpool.Pool, _ []string) error {
-	schedules, err := admin.ListSchedules(ctx, pool)
-	if err != nil {
-		return err
-	}
-	return showList(a, admin.Page[admin.Schedule]{Items: schedules}, "There are no schedules.", func(p *page, all []admin.Schedule) {
-		p.table("NAME,SPEC,ZONE,KIND,QUEUE,LAST TICK,NEXT TICK", rowsOf(all, func(s admin.Schedule) []string {
-			return []string{s.Name, s.Spec, s.Zone, s.Kind, s.Queue, moment(s.LastAt), moment(s.NextAt)}
-		}))
-	})
-}
-
-func (a *app) removeSchedule(ctx context.Context, pool *pgxpool.Pool, args []string) error {
-	name := strings.TrimSpace(args[0])
-	if err := a.confirm(ctx, fmt.Sprintf("remove 1 schedule, %q", name)); err != nil {
-		return err
-	}
-	if err := admin.RemoveSchedule(ctx, pool, name); err != nil {
-		return err
-	}
-	return show(a, map[string]string{"removed": name}, func(p *page) {
-		p.line("Removed schedule %q. A program that still declares it will bring it back.", name)
-	})
-}

@@ -115,7 +115,7 @@ func (e *Engine) Run(ctx context.Context) error {
 		return err
 	}
 	defer e.end(ctx, r)
-	if err := r.startWithMaintenance(ctx); err != nil {
+	if err := r.startWithMaintenance(ctx, (*maintain.Loop).RunOnce); err != nil {
 		if ctx.Err() != nil {
 			return nil
 		}
@@ -136,7 +136,7 @@ func (e *Engine) Drain(ctx context.Context) (err error) {
 			err = errors.Join(r.skippedOnDead, ctx.Err())
 		}
 	}()
-	if err := r.startWithMaintenance(ctx); err != nil {
+	if err := r.startWithMaintenance(ctx, (*maintain.Loop).CatchUp); err != nil {
 		return err
 	}
 	return r.dispatcher.Drain(ctx)

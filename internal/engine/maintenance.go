@@ -17,6 +17,7 @@ func (r *run) maintenance() *maintain.Loop {
 		&maintain.Evictor{Conn: r.control, Report: r.cfg.Report},
 		reaper,
 		&maintain.Scheduler{Conn: r.control, Report: r.cfg.Report, Wake: r.inbox.Wake},
+		maintain.NewRuntimeScheduler(r.control, r.cfg.Report, r.inbox.Wake),
 		maintain.NewWorkflows(r.control, r.inbox.Wake),
 		&maintain.ProgressWriter{Conn: r.control, Latest: r.runner.Progress},
 		r.heartbeat,

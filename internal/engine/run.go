@@ -131,8 +131,8 @@ func (r *run) start(ctx context.Context) error {
 	return nil
 }
 
-// startWithMaintenance starts everything but the dispatcher.
-func (r *run) startWithMaintenance(ctx context.Context) (err error) {
+// startWithMaintenance starts everything but the dispatcher. first makes the passes that come before any claim.
+func (r *run) startWithMaintenance(ctx context.Context, first func(*maintain.Loop, context.Context) time.Time) (err error) {
 	if err := r.checkSchema(ctx); err != nil {
 		return err
 	}
@@ -144,7 +144,7 @@ func (r *run) startWithMaintenance(ctx context.Context) (err error) {
 	}
 	maintenance := r.maintenance()
 	// Before the first claim, so that Drain sees what is overdue.
-	nextAt := maintenance.RunOnce(ctx)
+	nextAt := first(maintenance, ctx)
 	r.goLoop(ctx, func(ctx context.Context) { maintenance.Run(ctx, nextAt) })
 	return nil
 }

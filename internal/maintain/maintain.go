@@ -25,6 +25,8 @@ type Pass struct {
 	Due store.DueMaintenanceRow
 	// NextAt is when the next pass begins.
 	NextAt time.Time
+	// Behind is set by a step that has left some due ticks for the next pass.
+	Behind bool
 }
 
 // RepeatWithin brings the next pass forward, if it is later than d from now.
@@ -46,7 +48,18 @@ func (l *Loop) Run(ctx context.Context, nextAt time.Time) {
 
 // RunOnce makes one pass, and returns when the next is due. Once begun it is not
 // cancelled, so that what it committed is also reported.
-func (l *Loop) RunOnce(ctx context.Context) time.Time {
+func (l *Loop) RunOnce(ctx context.Context) time.Time { return l.pass(ctx).NextAt }
+
+// CatchUp is RunOnce, repeated until the ticks that were due have their jobs.
+func (l *Loop) CatchUp(ctx context.Context) time.Time {
+	for {
+		if pass := l.pass(ctx); !pass.Behind || ctx.Err() != nil {
+			return pass.NextAt
+		}
+	}
+}
+
+func (l *Loop) pass(ctx context.Context) Pass {
 	ctx = context.WithoutCancel(ctx)
 	var pass Pass
 	err := l.Conn.Read(ctx, func(q *store.Queries) (err error) {
@@ -59,5 +72,5 @@ func (l *Loop) RunOnce(ctx context.Context) time.Time {
 			step.Run(ctx, &pass)
 		}
 	}
-	return pass.NextAt
+	return pass
 }

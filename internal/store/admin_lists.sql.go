@@ -251,55 +251,6 @@ func (q *Queries) AdminJobs(ctx context.Context, arg AdminJobsParams) ([]AdminJo
 	return items, nil
 }
 
-const adminSchedules = `-- name: AdminSchedules :many
-SELECT s.name, s.spec, s.zone, s.catch_up, s.next_at, s.last_at, s.updated_at, s.kind, s.queue, s.args::text AS args
-FROM fencepost.schedules s ORDER BY s.name
-`
-
-type AdminSchedulesRow struct {
-	Name      string
-	Spec      string
-	Zone      string
-	CatchUp   int32
-	NextAt    time.Time
-	LastAt    *time.Time
-	UpdatedAt time.Time
-	Kind      string
-	Queue     string
-	Args      string
-}
-
-func (q *Queries) AdminSchedules(ctx context.Context) ([]AdminSchedulesRow, error) {
-	rows, err := q.db.Query(ctx, adminSchedules)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var items []AdminSchedulesRow
-	for rows.Next() {
-		var i AdminSchedulesRow
-		if err := rows.Scan(
-			&i.Name,
-			&i.Spec,
-			&i.Zone,
-			&i.CatchUp,
-			&i.NextAt,
-			&i.LastAt,
-			&i.UpdatedAt,
-			&i.Kind,
-			&i.Queue,
-			&i.Args,
-		); err != nil {
-			return nil, err
-		}
-		items = append(items, i)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return items, nil
-}
-
 const adminWalkEffects = `-- name: AdminWalkEffects :many
 SELECT e.scope, e.key, e.job_id, e.state, e.created_at, false AS in_doubt
 FROM fencepost.side_effects e WHERE (e.scope, e.key) > ($1::text, $2::text)

@@ -3,7 +3,7 @@ package store
 import "errors"
 
 // Version is the schema version that these queries need.
-const Version = 10
+const Version = 11
 
 // The SQLSTATE codes that Fencepost acts on.
 const (

@@ -135,9 +135,16 @@ func (q *Queries) EraseRequests(ctx context.Context, arg EraseRequestsParams) (i
 
 const eraseSchedules = `-- name: EraseSchedules :many
 
-DELETE FROM fencepost.schedules s WHERE s.name = ANY (ARRAY(
-    SELECT o.name FROM fencepost.schedules o WHERE o.tags @> ARRAY[$1::text] LIMIT $2::integer FOR UPDATE))
-RETURNING s.name
+WITH declared AS (
+    DELETE FROM fencepost.schedules s WHERE s.name = ANY (ARRAY(
+        SELECT o.name FROM fencepost.schedules o WHERE o.tags @> ARRAY[$1::text] LIMIT $2::integer FOR UPDATE))
+    RETURNING s.name
+), runtime AS (
+    DELETE FROM fencepost.runtime_schedules r WHERE r.name = ANY (ARRAY(
+        SELECT o.name FROM fencepost.runtime_schedules o WHERE o.tags @> ARRAY[$1::text] LIMIT $2::integer FOR UPDATE))
+    RETURNING r.name
+)
+SELECT declared.name::text AS name FROM declared UNION ALL SELECT runtime.name::text FROM runtime
 `
 
 type EraseSchedulesParams struct {

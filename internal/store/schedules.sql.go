@@ -89,7 +89,8 @@ WITH held AS MATERIALIZED (
     SELECT held.ticks, fencepost.put_ticks(held.name, held.ticks) AS latest FROM held
 ), moved AS (
     UPDATE fencepost.schedules m
-    SET next_at = $6::timestamptz, last_at = greatest(m.last_at, (SELECT inserted.latest FROM inserted))
+    SET next_at = $6::timestamptz, last_at = greatest(m.last_at, (SELECT inserted.latest FROM inserted)),
+        last_job_id = coalesce((SELECT currval('fencepost.jobs_id_seq') FROM inserted WHERE inserted.latest IS NOT NULL), m.last_job_id)
     WHERE m.name = (SELECT held.name FROM held)
 )
 SELECT EXISTS (SELECT FROM held) AS fired,
@@ -128,7 +129,7 @@ func (q *Queries) FireSchedule(ctx context.Context, arg FireScheduleParams) (Fir
 
 const nextSchedules = `-- name: NextSchedules :many
 SELECT s.name, s.spec, s.zone, s.catch_up, s.next_at, statement_timestamp()::timestamptz AS now
-FROM fencepost.schedules s WHERE s.name <> ALL ($1::text[])
+FROM fencepost.schedules s WHERE s.name <> ALL ($1::text[]) AND s.paused_at IS NULL
 ORDER BY s.next_at LIMIT $2::integer
 `
 
@@ -175,12 +176,16 @@ func (q *Queries) NextSchedules(ctx context.Context, arg NextSchedulesParams) ([
 }
 
 const runScheduleOnStart = `-- name: RunScheduleOnStart :exec
-WITH started AS (
-    UPDATE fencepost.schedules s SET started_at = statement_timestamp()
-    WHERE s.name = $1::text AND (s.started_at > statement_timestamp() - interval '1 minute') IS NOT TRUE
-    RETURNING s.name, s.started_at
+WITH held AS MATERIALIZED (
+    SELECT s.name FROM fencepost.schedules s
+    WHERE s.name = $1::text AND s.paused_at IS NULL AND (s.started_at > statement_timestamp() - interval '1 minute') IS NOT TRUE
+    FOR UPDATE
+), inserted AS MATERIALIZED (
+    SELECT fencepost.put_ticks(held.name, ARRAY[statement_timestamp()]) AS latest FROM held
 )
-SELECT fencepost.put_ticks(started.name, ARRAY[started.started_at]) FROM started
+UPDATE fencepost.schedules m SET started_at = statement_timestamp(),
+    last_job_id = coalesce((SELECT currval('fencepost.jobs_id_seq') FROM inserted WHERE inserted.latest IS NOT NULL), m.last_job_id)
+WHERE m.name = (SELECT held.name FROM held)
 `
 
 // Workers that start within a minute of the first share its job. It leaves
