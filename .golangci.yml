@@ -34,6 +34,13 @@ linters:
           allow:
             - github.com/fencepost-go/fencepost/retry$
             - github.com/fencepost-go/fencepost/internal/input$
+        crypt:
+          list-mode: lax
+          files: ["**/internal/crypt/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/internal/input$
+            - github.com/fencepost-go/fencepost/internal/job$
         conn:
           list-mode: lax
           files: ["**/internal/conn/*.go", "!$test"]
@@ -48,6 +55,7 @@ linters:
           files: ["**/internal/enqueue/*.go", "!$test"]
           deny: *project
           allow:
+            - github.com/fencepost-go/fencepost/internal/crypt$
             - github.com/fencepost-go/fencepost/internal/input$
             - github.com/fencepost-go/fencepost/internal/store$
         lease:
@@ -65,6 +73,7 @@ linters:
           files: ["**/internal/effect/*.go", "!$test"]
           deny: *project
           allow:
+            - github.com/fencepost-go/fencepost/internal/crypt$
             - github.com/fencepost-go/fencepost/retry$
             - github.com/fencepost-go/fencepost/internal/clock$
             - github.com/fencepost-go/fencepost/internal/conn$
@@ -78,6 +87,7 @@ linters:
           files: ["**/internal/execute/*.go", "!$test"]
           deny: *project
           allow:
+            - github.com/fencepost-go/fencepost/internal/crypt$
             - github.com/fencepost-go/fencepost/internal/wait$
             - github.com/fencepost-go/fencepost/internal/effect$
             - github.com/fencepost-go/fencepost/internal/job$
@@ -89,6 +99,7 @@ linters:
           files: ["**/internal/ondead/*.go", "!$test"]
           deny: *project
           allow:
+            - github.com/fencepost-go/fencepost/internal/crypt$
             - github.com/fencepost-go/fencepost/internal/effect$
             - github.com/fencepost-go/fencepost/internal/job$
             - github.com/fencepost-go/fencepost/internal/store$
@@ -97,6 +108,7 @@ linters:
           files: ["**/internal/dispatch/*.go", "!$test"]
           deny: *project
           allow:
+            - github.com/fencepost-go/fencepost/internal/crypt$
             - github.com/fencepost-go/fencepost/internal/batchsize$
             - github.com/fencepost-go/fencepost/internal/clock$
             - github.com/fencepost-go/fencepost/internal/conn$
@@ -124,6 +136,7 @@ linters:
           files: ["**/internal/engine/*.go", "!$test"]
           deny: *project
           allow:
+            - github.com/fencepost-go/fencepost/internal/crypt$
             - github.com/fencepost-go/fencepost/internal/conn$
             - github.com/fencepost-go/fencepost/internal/dispatch$
             - github.com/fencepost-go/fencepost/internal/effect$
@@ -148,6 +161,7 @@ linters:
           files: ["**/internal/request/*.go", "!$test"]
           deny: *project
           allow:
+            - github.com/fencepost-go/fencepost/internal/crypt$
             - github.com/fencepost-go/fencepost/internal/clock$
             - github.com/fencepost-go/fencepost/internal/conn$
             - github.com/fencepost-go/fencepost/internal/effect$
@@ -169,6 +183,7 @@ linters:
           files: ["**/worker/*.go", "!$test"]
           deny: *project
           allow:
+            - github.com/fencepost-go/fencepost/internal/crypt$
             - github.com/fencepost-go/fencepost/internal/await$
             - github.com/fencepost-go/fencepost/retry$
             - github.com/fencepost-go/fencepost/internal/clock$
@@ -205,6 +220,7 @@ linters:
           files: ["**/workflow/*.go", "!$test"]
           deny: *project
           allow:
+            - github.com/fencepost-go/fencepost/internal/crypt$
             - github.com/fencepost-go/fencepost/ledger$
             - github.com/fencepost-go/fencepost/retry$
             - github.com/fencepost-go/fencepost/worker$

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
@@ -42,6 +43,7 @@ type AuditEntry struct {
 }
 
 // record adds an entry to the audit log. Every action calls it inside write, once it has changed something.
+// For an entry with a Result, ctx must come from [withKeys].
 func record(ctx context.Context, q *store.Queries, e AuditEntry) error {
 	given, _ := ctx.Value(noteKey{}).(string)
 	note := strings.TrimSpace(cmp.Or(e.Note, given))
@@ -50,7 +52,8 @@ func record(ctx context.Context, q *store.Queries, e AuditEntry) error {
 	}
 	return q.AdminRecord(ctx, store.AdminRecordParams{
 		Action: e.Action, Operator: operatorOf(ctx), JobIds: e.JobIDs, Target: e.Target, Scope: e.Scope, Key: e.Key,
-		IdempotencyKey: e.IdempotencyKey, Outcome: string(e.Outcome), Detail: e.Detail, Note: note, Result: string(e.Result), Uncleared: e.Uncleared,
+		IdempotencyKey: e.IdempotencyKey, Outcome: string(e.Outcome), Detail: e.Detail, Note: note, Uncleared: e.Uncleared,
+		Result: crypt.EncryptJSON(keysIn(ctx), string(e.Result)),
 	})
 }
 

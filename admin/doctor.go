@@ -56,6 +56,7 @@ var checks = []check{
 	{"snapshots", "nothing holds an old snapshot", false, checkSnapshots},
 	{"bloat", "vacuum is keeping up", true, checkBloat},
 	{"unserved", "every kind with due jobs has a live worker", true, checkUnserved},
+	{"encryption", "no program is known to lack the encryption keys", true, checkEncryption},
 	{"in_doubt", "no call is in doubt", true, checkInDoubt},
 	{"dead", "no job is dead", true, checkDead},
 	{"stuck_slots", "no handler is stuck", true, checkStuck},

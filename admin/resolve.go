@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/display"
 	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/input"
@@ -73,6 +74,7 @@ func Resolve(ctx context.Context, db DB, scope, key string, answer Answer) (Reso
 	if err := checkNote(answer.Note); err != nil {
 		return Resolved{}, err
 	}
+	ctx = withKeys(ctx, db)
 	return write(ctx, db, func(q *store.Queries) (Resolved, error) {
 		e, err := lockEffect(ctx, q, scope, key)
 		if err != nil {
@@ -96,6 +98,7 @@ func ResolveByIdempotencyKey(ctx context.Context, db DB, idempotencyKey string, 
 	if err := checkNote(answer.Note); err != nil {
 		return Resolved{}, err
 	}
+	ctx = withKeys(ctx, db)
 	return write(ctx, db, func(q *store.Queries) (Resolved, error) {
 		id, err := findCall(ctx, q, idempotencyKey)
 		if err != nil {
@@ -176,6 +179,8 @@ func (a Answer) news(e Effect) (bool, error) {
 		return false, nil
 	case a.Outcome == Happened && settled && sameJSON(a.Result, e.Result), a.Outcome == DidNotHappen && e.State == EffectNotApplied:
 		return false, nil
+	case a.Outcome == Happened && settled && crypt.IsJSON(e.Result):
+		return false, refuse(ErrAlreadyDone, "%s is already done, with a result that is encrypted", e.name())
 	case a.Outcome == Happened && settled:
 		return false, refuse(ErrAlreadyDone, "%s is already done, with another result", e.name())
 	case a.Outcome == DidNotHappen && e.State == EffectDone:
@@ -197,6 +202,9 @@ func sameJSON(a, b json.RawMessage) bool {
 // resolve answers for an effect that is locked. Its jobs are locked second, as
 // in a ledger transaction.
 func resolve(ctx context.Context, q *store.Queries, e Effect, a Answer) (Resolved, error) {
+	if plain, err := keysIn(ctx).DecryptJSON(ctx, e.Result); err == nil {
+		e.Result = plain
+	}
 	if changed, err := a.news(e); !changed {
 		return Resolved{Effect: e}, err
 	}
@@ -205,7 +213,7 @@ func resolve(ctx context.Context, q *store.Queries, e Effect, a Answer) (Resolve
 	if err != nil {
 		return Resolved{}, err
 	}
-	row := store.AdminAnswerParams{Scope: e.Scope, Key: e.Key, Outcome: string(a.Outcome), Result: string(a.Result), Note: a.Note}
+	row := store.AdminAnswerParams{Scope: e.Scope, Key: e.Key, Outcome: string(a.Outcome), Result: crypt.EncryptJSON(keysIn(ctx), string(a.Result)), Note: a.Note}
 	if a.Outcome == DidNotHappen {
 		row.NextKey = effect.NextKey(e.IdempotencyKey)
 	}

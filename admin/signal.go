@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/store"
@@ -45,7 +46,8 @@ func SendSignal(ctx context.Context, db DB, s Signal, keep time.Duration) (Sent,
 	if err := invalid(badTags, input.Label("signal name", s.Name), input.Key("topic", s.Topic), input.Payload("the payload's contents", s.Payload)); err != nil {
 		return Sent{}, err
 	}
-	params := store.SendSignalParams{Name: s.Name, Topic: s.Topic, Tags: string(tags), Payload: input.JSONB(string(s.Payload))}
+	ctx = withKeys(ctx, db)
+	params := store.SendSignalParams{Name: s.Name, Topic: s.Topic, Tags: string(tags), Payload: crypt.EncryptJSON(keysIn(ctx), input.JSONB(string(s.Payload)))}
 	if keep > 0 {
 		params.Keep = store.Interval(max(keep, time.Microsecond))
 	}

@@ -9,6 +9,8 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
+	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
@@ -72,7 +74,7 @@ func contended(err error) bool {
 }
 
 // transact runs fn in a transaction or under a savepoint, with settings that do
-// not outlast it.
+// not outlast it. What is encrypted in its result is decrypted, or else reads "encrypted".
 func transact[T any](ctx context.Context, db DB, settings store.AdminSwapSettingsParams, fn func(*store.Queries) (T, error)) (T, error) {
 	var zero T
 	tx, nested, err := begin(ctx, db)
@@ -100,6 +102,7 @@ func transact[T any](ctx context.Context, db DB, settings store.AdminSwapSetting
 	if err != nil {
 		return zero, explain(err)
 	}
+	crypt.Show(ctx, effect.KeysFor(ctx, db), &v)
 	return v, nil
 }
 

@@ -10,7 +10,7 @@ SELECT fencepost.claim_request(sqlc.arg(scope)::text, sqlc.arg(fingerprint)::byt
 -- It leaves out the response to another payload.
 SELECT r.fencing_token, r.lease_token, (r.lease_expires_at IS NOT NULL)::boolean AS running, (r.erased IS NOT NULL)::boolean AS erased,
     (r.fingerprint = sqlc.arg(fingerprint)::bytea)::boolean AS same_payload, coalesce(r.status, 0)::integer AS status,
-    r.header, (CASE WHEN r.fingerprint = sqlc.arg(fingerprint)::bytea THEN r.body END)::bytea AS body
+    r.fingerprint, r.header, (CASE WHEN r.fingerprint = sqlc.arg(fingerprint)::bytea THEN r.body END)::bytea AS body
 FROM fencepost.requests r WHERE r.scope = sqlc.arg(scope)::text;
 
 -- name: RequestOwner :one

@@ -626,9 +626,31 @@ ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER check_given_key;
 ALTER TABLE fencepost.kinds ENABLE ALWAYS TRIGGER reconsider_keys;
 ALTER TABLE fencepost.kinds ENABLE ALWAYS TRIGGER redeclare;
 
+-- A worker of the first release cannot decrypt. It would spend a job's attempts on args that
+-- do not decode, or run a handler that takes any JSON. So its claim leaves an encrypted job
+-- queued, and puts it off a little, or the job would hide the plain ones behind it.
+-- +goose StatementBegin
+CREATE FUNCTION fencepost.keep_encrypted_queued() RETURNS trigger
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE fencepost.jobs j SET run_at = greatest(j.run_at, statement_timestamp() + interval '1 second') WHERE j.id = OLD.id;
+    RETURN NULL;
+END
+$$;
+-- +goose StatementEnd
+
+-- Only the ids of that release's workers end in eight characters, so other claims do not read the args here.
+CREATE TRIGGER keep_encrypted_queued BEFORE UPDATE OF fencing_token ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.lease_owner LIKE '%:________' AND OLD.state = 'queued' AND OLD.args -> 0 = '"$encrypted"'
+        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+    EXECUTE FUNCTION fencepost.keep_encrypted_queued();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER keep_encrypted_queued;
+
 UPDATE fencepost.schema_version SET version = 3;
 
 -- +goose Down
+DROP TRIGGER keep_encrypted_queued ON fencepost.jobs;
+DROP FUNCTION fencepost.keep_encrypted_queued;
 DROP TRIGGER announce ON fencepost.jobs;
 DROP TRIGGER pass_turn ON fencepost.jobs;
 DROP TRIGGER pass_turn_on_delete ON fencepost.jobs;

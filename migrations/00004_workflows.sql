@@ -502,7 +502,9 @@ BEGIN
     -- A limited follow-up gets its key from the first worker that sees it.
     SELECT fencepost.put(nextval('fencepost.jobs_id_seq'), f.follow_up_kind, f.queue, j.args, j.priority, statement_timestamp(), f.max_attempts,
         coalesce(j.metadata, '{}') || jsonb_build_object('fencepost.dead_job_id', job::text,
-            'fencepost.dead_job_error', left(coalesce(j.history -> -1 ->> 'message', ''), 1000)), NULL, NULL, false, NULL)
+            'fencepost.dead_job_error', left(coalesce(j.history -> -1 ->> 'message', ''),
+                -- Cut short, an encrypted message could not be read.
+                CASE WHEN starts_with(j.history -> -1 ->> 'message', '$encrypted:') THEN 4096 ELSE 1000 END)), NULL, NULL, false, NULL)
     INTO follow_up FROM fencepost.follow_ups f WHERE f.kind = j.kind;
     UPDATE fencepost.jobs o SET tags = j.tags WHERE j.tags IS NOT NULL AND o.id = follow_up;
     RETURN true;

@@ -8,10 +8,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/engine"
 	"github.com/fencepost-go/fencepost/internal/execute"
-	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/job"
 )
 
@@ -71,7 +71,7 @@ func HandleBatch[T any](w *Worker, kind Kind[T], batch Batch, fn func(ctx contex
 	}
 	for _, opt := range opts {
 		if opt.key != nil {
-			batching.Key = opt.keyOfStored
+			batching.Key = func(args []byte) (string, bool) { return opt.keyOfStored(w.keys, args) }
 		}
 	}
 	batching.Work = batchWork[T]{fn: fn, middleware: w.middleware, batchMiddleware: w.batchMiddleware}.run
@@ -93,9 +93,9 @@ func checkBatching[T any](b *execute.Batching, limits Limits[T], hasFn bool) err
 	return errors.Join(between("Batch.Size", b.Size, 1, maxBatchSize), between("Batch.Wait", b.Wait, 0, maxBatchWait))
 }
 
-func (o BatchOption[T]) keyOfStored(stored []byte) (key string, found bool) {
+func (o BatchOption[T]) keyOfStored(keys *crypt.Keys, stored []byte) (key string, found bool) {
 	defer func() { _ = recover() }() // the job then runs alone
-	args, err := input.Decode[T](stored)
+	args, err := crypt.Decode[T](context.Background(), keys, stored)
 	if err != nil {
 		return "", false
 	}

@@ -27,11 +27,29 @@ type batchWork[T any] struct {
 	batchMiddleware []BatchMiddleware
 }
 
+// run returns an error for each attempt. A job that cannot be decrypted gets its own, and goes no further.
 func (w batchWork[T]) run(ctx context.Context, attempts []*execute.Attempt) []error {
-	raws := make([]Job[json.RawMessage], len(attempts))
+	each := make([]error, len(attempts))
+	readable, raws := make([]*execute.Attempt, 0, len(attempts)), make([]Job[json.RawMessage], 0, len(attempts))
 	for i, a := range attempts {
-		raws[i] = rawJob(&a.Job)
+		var raw Job[json.RawMessage]
+		if raw, each[i] = decryptedJob(ctx, a); each[i] == nil {
+			readable, raws = append(readable, a), append(raws, raw)
+		}
 	}
+	if len(readable) == 0 {
+		return each
+	}
+	results := w.runReadable(ctx, readable, raws)
+	for i := range each {
+		if each[i] == nil {
+			each[i], results = results[0], results[1:]
+		}
+	}
+	return each
+}
+
+func (w batchWork[T]) runReadable(ctx context.Context, attempts []*execute.Attempt, raws []Job[json.RawMessage]) []error {
 	if len(w.middleware) == 0 {
 		return w.call(ctx, attempts, raws, nil)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/internal/conn"
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/dispatch"
 	"github.com/fencepost-go/fencepost/internal/engine"
 	"github.com/fencepost-go/fencepost/internal/input"
@@ -142,10 +143,12 @@ func (c Config) forEngine(pool *pgxpool.Pool) engine.Config {
 	}
 	cfg := engine.Config{
 		Settings: c.dispatching(), Pool: pool, Budget: c.budget(pool), Lease: c.Lease, PollOnly: c.PollOnly,
-		Retention: maintain.Retention(c.Retention), Namespace: c.Namespace, Report: report.New(c.Logger, events),
+		Retention: maintain.Retention(c.Retention), Namespace: c.Namespace, Report: report.New(c.Logger, events), Keys: crypt.Of(pool),
 	}
 	if c.OnDead != nil {
-		cfg.OnDead = func(ctx context.Context, row *store.ClaimRow, cause error) { c.OnDead(ctx, rawJob(row), cause) }
+		cfg.OnDead = func(ctx context.Context, row *store.ClaimRow, cause error) {
+			c.OnDead(ctx, shownJob(ctx, cfg.Keys, row), cause)
+		}
 	}
 	return cfg
 }

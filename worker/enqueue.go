@@ -138,7 +138,8 @@ func (k Kind[T]) insert(ctx context.Context, db DB, jobs []NewJob) ([]Enqueued, 
 	for i := range jobs {
 		batch[i] = jobs[i].stored()
 	}
-	inserted, err := enqueue.Insert(ctx, db, enqueue.Kind{Name: k.Name, Queue: k.Queue, MaxAttempts: k.MaxAttempts}, batch, len(k.Middleware) > 0)
+	kind := enqueue.Kind{Name: k.Name, Queue: k.Queue, MaxAttempts: k.MaxAttempts, Keys: effect.KeysFor(ctx, db)}
+	inserted, err := enqueue.Insert(ctx, db, kind, batch, len(k.Middleware) > 0)
 	results := slices.Grow([]Enqueued(nil), len(inserted))
 	for _, result := range inserted {
 		results = append(results, Enqueued(result))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
@@ -26,7 +27,7 @@ func SetProgress(ctx context.Context, p Progress) error {
 	if err != nil {
 		return err
 	}
-	p.Message = input.Message(p.Message)
+	p.Message = a.Env().Keys.EncryptText(input.Message(p.Message))
 	data, err := input.Encode(p)
 	if err == nil {
 		a.SetProgress(string(data))
@@ -47,6 +48,7 @@ func GetProgress(ctx context.Context, db DB, jobID int64) (p Progress, err error
 		err = ErrJobNotFound
 	default:
 		p, err = input.Decode[Progress]([]byte(stored))
+		p.Message = effect.KeysFor(ctx, db).ShowText(ctx, p.Message)
 	}
 	if err != nil {
 		return p, fmt.Errorf("fencepost: the progress of job %d: %w", jobID, err)

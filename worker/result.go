@@ -8,6 +8,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/internal/await"
+	"github.com/fencepost-go/fencepost/internal/crypt"
+	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/execute"
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/job"
@@ -64,18 +66,19 @@ func Await[R any](ctx context.Context, pool *pgxpool.Pool, jobID int64) (result 
 		return result, errors.New("fencepost: worker.Await: the pool is nil")
 	}
 	ending, err := await.Job(ctx, pool, jobID)
+	keys := effect.KeysFor(ctx, pool)
 	switch {
 	case err != nil:
 	case ending.State == "":
 		err = ErrJobNotFound
 	case ending.State == job.Dead:
-		err = withMessage(ErrJobDead, ending.Message)
+		err = withMessage(ErrJobDead, keys.ShowText(ctx, ending.Message))
 	case ending.State == job.Cancelled:
-		err = withMessage(ErrJobCancelled, ending.Message)
+		err = withMessage(ErrJobCancelled, keys.ShowText(ctx, ending.Message))
 	case ending.Erased:
 		err = ErrErased
 	case ending.Result != "":
-		result, err = input.Decode[R]([]byte(ending.Result))
+		result, err = crypt.Decode[R](ctx, keys, []byte(ending.Result))
 	}
 	if err != nil {
 		return result, fmt.Errorf("fencepost: await job %d: %w", jobID, err)

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/cron"
+	"github.com/fencepost-go/fencepost/internal/crypt"
+	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
@@ -43,6 +45,7 @@ func SetSchedule[T any](ctx context.Context, db DB, kind Kind[T], when Recurring
 			return false, err
 		}
 		row := s.Row
+		row.Args = crypt.EncryptJSON(effect.KeysFor(ctx, db), row.Args)
 		return q.SetRuntimeSchedule(ctx, store.SetRuntimeScheduleParams{
 			Name: row.Name, Spec: row.Spec, Zone: row.Zone, CatchUp: row.CatchUp, NextAt: firstTick(s.Spec, stored),
 			Kind: row.Kind, Queue: row.Queue, Priority: row.Priority, MaxAttempts: row.MaxAttempts,

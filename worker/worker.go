@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/engine"
 	"github.com/fencepost-go/fencepost/internal/execute"
 	"github.com/fencepost-go/fencepost/internal/input"
@@ -19,6 +20,7 @@ import (
 // a database; none of them is a leader.
 type Worker struct {
 	engineRef
+	keys            *crypt.Keys
 	middleware      []Middleware
 	batchMiddleware []BatchMiddleware
 }
@@ -37,7 +39,7 @@ func New(pool *pgxpool.Pool, cfg Config) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Worker{engineRef: engine.New(cfg.forEngine(pool)), middleware: cfg.Middleware, batchMiddleware: cfg.BatchMiddleware}, nil
+	return &Worker{engineRef: engine.New(cfg.forEngine(pool)), keys: crypt.Of(pool), middleware: cfg.Middleware, batchMiddleware: cfg.BatchMiddleware}, nil
 }
 
 // Handle makes w run the jobs of a kind with fn. Call it before Run or Drain,
@@ -70,7 +72,11 @@ func Handle[T any](w *Worker, kind Kind[T], fn func(ctx context.Context, job Job
 	engine.Of(w).AddHandler(&execute.Handler{
 		Declaration: kind.declaration(), Rules: job.Rules{Timeout: kind.Timeout, Retry: kind.Retry}, LimitKey: kind.Limits.keyOfStored,
 		Work: func(ctx context.Context, attempts []*execute.Attempt) error {
-			return work(ctx, rawJob(&attempts[0].Job))
+			raw, err := decryptedJob(ctx, attempts[0])
+			if err != nil {
+				return err
+			}
+			return work(ctx, raw)
 		},
 	}, nil)
 }

@@ -2,11 +2,14 @@ package workertest
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
 	"testing"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
+	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/store"
 	"github.com/fencepost-go/fencepost/worker"
@@ -25,12 +28,29 @@ func Enqueued[T any](ctx context.Context, db worker.DB, kind worker.Kind[T]) ([]
 	var jobs []worker.Job[T]
 	reply, err := store.OneRow(db).QueuedOfKind(ctx, kind.Name)
 	if err == nil {
-		jobs, err = input.Decode[[]worker.Job[T]]([]byte(reply))
+		jobs, err = decodeJobs[T](ctx, effect.KeysFor(ctx, db), reply)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("workertest: read the jobs of kind %q: %w", kind.Name, err)
 	}
 	return jobs, nil
+}
+
+// decodeJobs reads a JSON array of jobs whose args may be encrypted.
+func decodeJobs[T any](ctx context.Context, keys *crypt.Keys, stored string) ([]worker.Job[T], error) {
+	raw, err := input.Decode[[]worker.Job[json.RawMessage]]([]byte(stored))
+	for i := 0; i < len(raw) && err == nil; i++ {
+		raw[i].Args, err = keys.DecryptJSON(ctx, raw[i].Args)
+	}
+	if err != nil {
+		return nil, err
+	}
+	crypt.Show(ctx, keys, &raw) // for a follow-up's metadata
+	plain, err := json.Marshal(raw)
+	if err != nil {
+		return nil, err
+	}
+	return input.Decode[[]worker.Job[T]](plain)
 }
 
 // AssertEnqueued fails the test unless the queued jobs of a kind have exactly

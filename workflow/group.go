@@ -1,12 +1,14 @@
 package workflow
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/execute"
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/store"
@@ -81,6 +83,11 @@ func Results[R any](ctx context.Context, g *Group) iter.Seq2[Child[R], error] {
 				return
 			}
 			for _, row := range page {
+				row, err := decryptChild(ctx, a.Env().Keys, row)
+				if err != nil {
+					yield(Child[R]{}, fmt.Errorf("fencepost: child %d of %.80q: %w", row.ChildID, g.key, err))
+					return
+				}
 				if params.AfterID = row.ChildID; !yield(childOf[R](row)) {
 					return
 				}
@@ -103,4 +110,12 @@ func childOf[R any](row store.EndedChildrenRow) (c Child[R], err error) {
 		}
 	}
 	return c, err
+}
+
+func decryptChild(ctx context.Context, k *crypt.Keys, row store.EndedChildrenRow) (store.EndedChildrenRow, error) {
+	result, resultErr := k.DecryptJSON(ctx, []byte(row.Result))
+	args, argsErr := k.DecryptJSON(ctx, []byte(row.Args))
+	message, messageErr := k.DecryptText(ctx, row.Error)
+	row.Result, row.Args, row.Error = string(result), string(args), message
+	return row, cmp.Or(resultErr, argsErr, messageErr)
 }

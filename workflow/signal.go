@@ -7,6 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
+	"github.com/fencepost-go/fencepost/internal/effect"
+	"github.com/fencepost-go/fencepost/internal/execute"
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/store"
@@ -53,7 +56,7 @@ func (s Signal[T]) Send(ctx context.Context, db worker.DB, topic string, payload
 	}
 	var row store.SendSignalRow
 	if err == nil {
-		params := store.SendSignalParams{Name: s.Name, Topic: topic, Tags: string(tags), Payload: input.JSONB(string(data))}
+		params := store.SendSignalParams{Name: s.Name, Topic: topic, Tags: string(tags), Payload: crypt.EncryptJSON(effect.KeysFor(ctx, db), input.JSONB(string(data)))}
 		if s.Keep > 0 {
 			params.Keep = store.Interval(max(s.Keep, time.Microsecond))
 		}
@@ -139,7 +142,11 @@ func First(ctx context.Context, key string, timeout time.Duration, cases ...Case
 		return -1, retry.Permanent(fmt.Errorf("fencepost: the payload of signal %q: %w", f.SignalName, worker.ErrErased))
 	}
 	// Not permanent: during a rolling deploy, a newer worker may understand it.
-	if err := cases[won].decode([]byte(f.Result)); err != nil {
+	payload, err := execute.AttemptFrom(ctx).Env().Keys.DecryptJSON(ctx, []byte(f.Result))
+	if err == nil {
+		err = cases[won].decode(payload)
+	}
+	if err != nil {
 		return -1, fmt.Errorf("fencepost: the payload of signal %q: %w", f.SignalName, err)
 	}
 	return won, nil

@@ -39,6 +39,9 @@ func (a *app) connect(ctx context.Context) (*pgxpool.Pool, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := a.configureKeys(ctx, cfg); err != nil {
+		return nil, err
+	}
 	if a.pool, err = pgxpool.NewWithConfig(ctx, cfg); err != nil {
 		return nil, err
 	}

@@ -120,7 +120,9 @@ func (a *app) root() *cobra.Command {
 		Long: `Migrate, inspect and control a Fencepost database.
 
 The database is named by --database-url, or else by DATABASE_URL, or else by
-PGHOST, PGDATABASE and the other variables that psql reads.`,
+PGHOST, PGDATABASE and the other variables that psql reads. With the keys of an
+encrypted database in FENCEPOST_KEYS, commands decrypt what they show and encrypt
+what they store.`,
 		Example: `  fencepost doctor                             # is anything stuck?
   fencepost effects list --scope invoice:42    # was it charged, and by which attempt?
   fencepost effects list --in-doubt            # which calls wait for an answer?`,

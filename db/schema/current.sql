@@ -1575,6 +1575,24 @@ ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER check_given_key;
 ALTER TABLE fencepost.kinds ENABLE ALWAYS TRIGGER reconsider_keys;
 ALTER TABLE fencepost.kinds ENABLE ALWAYS TRIGGER redeclare;
 
+-- A worker of the first release cannot decrypt. It would spend a job's attempts on args that
+-- do not decode, or run a handler that takes any JSON. So its claim leaves an encrypted job
+-- queued, and puts it off a little, or the job would hide the plain ones behind it.
+CREATE FUNCTION fencepost.keep_encrypted_queued() RETURNS trigger
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE fencepost.jobs j SET run_at = greatest(j.run_at, statement_timestamp() + interval '1 second') WHERE j.id = OLD.id;
+    RETURN NULL;
+END
+$$;
+
+-- Only the ids of that release's workers end in eight characters, so other claims do not read the args here.
+CREATE TRIGGER keep_encrypted_queued BEFORE UPDATE OF fencing_token ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.lease_owner LIKE '%:________' AND OLD.state = 'queued' AND OLD.args -> 0 = '"$encrypted"'
+        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+    EXECUTE FUNCTION fencepost.keep_encrypted_queued();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER keep_encrypted_queued;
+
 -- =============================================================================
 -- Tables
 -- =============================================================================
@@ -2029,7 +2047,9 @@ BEGIN
     -- A limited follow-up gets its key from the first worker that sees it.
     SELECT fencepost.put(nextval('fencepost.jobs_id_seq'), f.follow_up_kind, f.queue, j.args, j.priority, statement_timestamp(), f.max_attempts,
         coalesce(j.metadata, '{}') || jsonb_build_object('fencepost.dead_job_id', job::text,
-            'fencepost.dead_job_error', left(coalesce(j.history -> -1 ->> 'message', ''), 1000)), NULL, NULL, false, NULL)
+            'fencepost.dead_job_error', left(coalesce(j.history -> -1 ->> 'message', ''),
+                -- Cut short, an encrypted message could not be read.
+                CASE WHEN starts_with(j.history -> -1 ->> 'message', '$encrypted:') THEN 4096 ELSE 1000 END)), NULL, NULL, false, NULL)
     INTO follow_up FROM fencepost.follow_ups f WHERE f.kind = j.kind;
     UPDATE fencepost.jobs o SET tags = j.tags WHERE j.tags IS NOT NULL AND o.id = follow_up;
     RETURN true;

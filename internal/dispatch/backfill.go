@@ -7,6 +7,7 @@ import (
 
 	"github.com/fencepost-go/fencepost/internal/batchsize"
 	"github.com/fencepost-go/fencepost/internal/conn"
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/execute"
 	"github.com/fencepost-go/fencepost/internal/report"
 	"github.com/fencepost-go/fencepost/internal/store"
@@ -20,13 +21,14 @@ type backfill struct {
 	size batchsize.Size
 	// keyFuncs calls the user's Limits.Key, which must not hold up outcomes.
 	keyFuncs *report.Caller
+	keys     *crypt.Keys
 }
 
 // keyPatience is how long one call of Limits.Key may take, and when a batch makes no further call.
 const keyPatience = time.Second
 
-func newBackfill(timeout time.Duration) backfill {
-	return backfill{batchsize.New(1, 200, timeout), &report.Caller{Name: "Limits.Key", Patience: keyPatience}}
+func newBackfill(timeout time.Duration, keys *crypt.Keys) backfill {
+	return backfill{batchsize.New(1, 200, timeout), &report.Caller{Name: "Limits.Key", Patience: keyPatience}, keys}
 }
 
 // CallbackHealth says whether a kind's Limits.Key, GroupBy or retry policy is blocked. Any goroutine may call it.
@@ -64,11 +66,13 @@ func (b *backfill) batch(ctx context.Context, c *conn.Dedicated, h *execute.Hand
 	var keys store.KeyJobsParams
 	until := time.Now().Add(keyPatience)
 	for _, job := range jobs {
-		key := ""
-		if head.Keyed && (time.Now().After(until) || !b.keyFuncs.Try(func() { key = h.LimitKey(job.Args) })) {
+		key, readable := "", true
+		if head.Keyed && (time.Now().After(until) || !b.keyFuncs.Try(func() { key, readable = b.keyOf(ctx, h, job.Args) })) {
 			break
 		}
-		keys.Ids, keys.Keys = append(keys.Ids, job.ID), append(keys.Keys, key)
+		if readable {
+			keys.Ids, keys.Keys = append(keys.Ids, job.ID), append(keys.Keys, key)
+		}
 	}
 	if len(keys.Ids) == 0 {
 		return 0, nil
@@ -78,4 +82,13 @@ func (b *backfill) batch(ctx context.Context, c *conn.Dedicated, h *execute.Hand
 		return err
 	})
 	return keyed, err
+}
+
+// keyOf returns the limit key of stored args, unless they must be left to a worker that can decrypt them.
+func (b *backfill) keyOf(ctx context.Context, h *execute.Handler, stored []byte) (key string, readable bool) {
+	args, err := b.keys.DecryptJSON(ctx, stored)
+	if errors.Is(err, crypt.ErrNoKey) {
+		return "", false
+	}
+	return h.LimitKey(args), true
 }

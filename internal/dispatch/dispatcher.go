@@ -82,7 +82,7 @@ func New(cfg Config) *Dispatcher {
 		cfg: cfg, kinds: slices.AppendSeq([]string{}, maps.Keys(cfg.Handlers)),
 		slots: slots, cursors: newCursors(cfg.Handlers, cfg.Serves, slots), polls: newPollTimer(cfg.PollInterval),
 		claims: newClaimPace(min(cfg.Runner.Leases.Duration(), timeout) / 4), outcomes: newOutcomes(timeout),
-		suspects: newSuspects(cfg.Concurrency), batches: newBatches(), backfill: newBackfill(timeout), timer: time.NewTimer(0),
+		suspects: newSuspects(cfg.Concurrency), batches: newBatches(), backfill: newBackfill(timeout, cfg.Runner.Env.Keys), timer: time.NewTimer(0),
 	}
 }
 

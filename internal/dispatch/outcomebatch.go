@@ -27,7 +27,9 @@ func (b *outcomeBatch) add(p pending) {
 	b.pending, b.states[p.JobID] = append(b.pending, p), ""
 	p.AddProgress(&b.progress)
 	if p.Outcome.State != job.Completed {
-		addFailure(&b.fail, p.Claim, p.Outcome)
+		out := p.Outcome
+		out.Message = p.Env().Keys.EncryptText(out.Message)
+		addFailure(&b.fail, p.Claim, out)
 		return
 	}
 	c := &b.complete

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/lease"
@@ -34,7 +35,7 @@ type CallerSettings struct {
 
 // NewEnv returns the environment of calls outside a job.
 func (s CallerSettings) NewEnv(pool *pgxpool.Pool) *Env {
-	return &Env{Pool: pool, Report: report.ForCalls(s.Logger, s.Observer), Namespace: s.Namespace, AtBoundary: atContextBoundary}
+	return &Env{Pool: pool, Report: report.ForCalls(s.Logger, s.Observer), Namespace: s.Namespace, Keys: crypt.Of(pool), AtBoundary: atContextBoundary}
 }
 
 // Caller is what ledger.With knows. It owns nothing itself: each call gets a [loneCall].

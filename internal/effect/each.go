@@ -207,7 +207,7 @@ func keepAll(ctx context.Context, users store.KeepEffectsParams) store.Step {
 
 // single returns the call that the item would be by itself.
 func (c *each) single(it *item) *effect {
-	e := &effect{Request: c.Request, owner: it.owner, env: c.env, writer: it.owner.Writer(), method: c.method, tags: c.tags}
+	e := &effect{Request: c.Request, owner: it.owner, env: c.env, keys: c.keys, writer: it.owner.Writer(), method: c.method, tags: c.tags}
 	e.Scope = it.scope
 	return e
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/lease"
@@ -53,6 +54,7 @@ type effect struct {
 	Request
 	owner  Owner
 	env    *Env
+	keys   *crypt.Keys
 	writer lease.Claim
 	method string
 	tags   input.Tags
@@ -73,6 +75,7 @@ func newEffect(ctx context.Context, method string, req Request) (*effect, error)
 		return nil, err
 	}
 	e := &effect{Request: req, owner: owner, env: owner.Env(), writer: owner.Writer(), method: method}
+	e.keys = e.env.KeysFor(ctx)
 	e.Isolation = cmp.Or(e.Isolation, pgx.ReadCommitted)
 	if outer, ok := ctx.Value(insideKey{}).(*effect); ok && overlap(outer.owner, owner) {
 		e.Invalid = fmt.Errorf("ledger calls do not nest, and this one is inside %q", outer.Key)

@@ -21,7 +21,7 @@ func (e *effect) readCommitted(ctx context.Context) (store.GetEffectRow, error) 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readTimeout)
 	defer cancel()
 	return backoff.RetryWithData(func() (store.GetEffectRow, error) {
-		row, err := store.On(e.env.Pool).GetEffect(ctx, e.id())
+		row, err := e.read(ctx, store.On(e.env.Pool))
 		if errors.Is(err, pgx.ErrNoRows) {
 			err = backoff.Permanent(err)
 		}

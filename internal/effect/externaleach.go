@@ -108,6 +108,9 @@ func (x *externalEach[R]) recordIntents(ctx context.Context) error {
 			})
 		}
 		_, err := p.Send(ctx, lt.tx.(*pgxTx).conn.Conn())
+		for i := 0; i < len(existing) && err == nil; i++ {
+			rows[existing[i]], err = x.single(existing[i]).decrypt(ctx, rows[existing[i]])
+		}
 		return err
 	})
 	if err != nil {

@@ -29,6 +29,9 @@ func Happened[T any](ctx context.Context, req Request) (result T, happened bool,
 			})
 		}, read)
 	}
+	if err == nil {
+		row, err = e.decrypt(ctx, row)
+	}
 	switch {
 	case errors.Is(err, pgx.ErrNoRows), err == nil && row.State == stateNotApplied:
 		return result, false, nil

@@ -108,11 +108,12 @@ func (e *effect) begin(ctx context.Context, take func(*ledgerTx) error) (*ledger
 
 func (e *effect) takeKey(ctx context.Context, lt *ledgerTx, idempotencyKey string) (row store.GetEffectRow, err error) {
 	w, id := e.writer, e.id()
+	fingerprint := e.Fingerprint.stored(e.keys)
 	var inserted []store.OpenEffectRow
 	err = lt.tx.begin(ctx, e.Isolation, func(q *store.Queries) (err error) {
 		inserted, err = q.OpenEffect(ctx, store.OpenEffectParams{
 			JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, Attempt: w.Attempt,
-			Scope: id.Scope, Key: id.Key, Method: e.method, Fingerprint: e.Fingerprint.JSON, ContentHash: e.Fingerprint.Content,
+			Scope: id.Scope, Key: id.Key, Method: e.method, Fingerprint: fingerprint.JSON, ContentHash: fingerprint.Content,
 			IdempotencyKey: idempotencyKey, IdleMs: e.idleMillis(), Tags: string(e.tags),
 		})
 		return err
@@ -136,7 +137,7 @@ func (e *effect) takeKey(ctx context.Context, lt *ledgerTx, idempotencyKey strin
 			return row, err
 		}
 	}
-	return q.GetEffect(ctx, id)
+	return e.read(ctx, q)
 }
 
 // checkOwner returns ErrLeaseLost unless the owner's lease is live.

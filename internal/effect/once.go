@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/store"
 	"github.com/fencepost-go/fencepost/retry"
 )
@@ -120,7 +121,7 @@ func (e *effect) once(ctx context.Context, fn txFunc) ([]byte, error) {
 	}
 	e.reach(ctx, OnceBeforeCommit)
 
-	err = lt.commitUserWork(ctx, e.owner.Until(), result)
+	err = lt.commitUserWork(ctx, e.owner.Until(), crypt.EncryptJSON(e.keys, result))
 	switch {
 	case err == nil:
 		return []byte(result), nil

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/internal/conn"
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/lease"
 	"github.com/fencepost-go/fencepost/internal/report"
@@ -20,6 +21,8 @@ type Env struct {
 	Borrower  conn.Borrower
 	Report    *report.Reporter
 	Namespace string
+	// Keys are those of Pool, and nil if it has none.
+	Keys *crypt.Keys
 	// AtBoundary, if set, is called on the caller's goroutine at each boundary. It
 	// may block, or end the goroutine with runtime.Goexit.
 	AtBoundary func(ctx context.Context, b Boundary)

@@ -13,6 +13,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/store"
@@ -177,7 +178,8 @@ func writeEndings(ctx context.Context, tries []try, ends []ending) error {
 		p.Add(func(q *store.Queries) (err error) {
 			changed[i], err = q.EndCall(ctx, store.EndCallParams{
 				JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, IdleMs: t.idleMillis(),
-				Scope: id.Scope, Key: id.Key, Try: t.number, State: end.state, Result: end.result, LastError: end.message, Park: end.park,
+				Scope: id.Scope, Key: id.Key, Try: t.number, State: end.state, Park: end.park,
+				Result: crypt.EncryptJSON(t.keys, end.result), LastError: t.keys.EncryptText(end.message),
 			})
 			return err
 		})

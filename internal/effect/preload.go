@@ -43,6 +43,7 @@ func (e *effect) replayPreloaded(ctx context.Context) (store.GetEffectRow, bool)
 		}
 	})
 	row, found := p.rows[ID(e.id())]
-	e.replayed = found
-	return row, found
+	row, err := e.decrypt(ctx, row)
+	e.replayed = found && err == nil // otherwise the call reads the row itself, and reports what is wrong
+	return row, e.replayed
 }

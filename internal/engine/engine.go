@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/fencepost-go/fencepost/internal/conn"
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/dispatch"
 	"github.com/fencepost-go/fencepost/internal/execute"
 	"github.com/fencepost-go/fencepost/internal/maintain"
@@ -29,6 +30,7 @@ type Config struct {
 	PollOnly  bool
 	Retention maintain.Retention
 	Namespace string
+	Keys      *crypt.Keys
 	Report    *report.Reporter
 	OnDead    ondead.Func
 }
@@ -81,6 +83,7 @@ func (e *Engine) AddSchedule(s maintain.Schedule, invalid error) {
 		if _, twice := e.schedules[s.Row.Name]; twice {
 			return fmt.Errorf("fencepost: schedule %q is registered twice; give each its own Recurring.Name", s.Row.Name)
 		}
+		s.Row.Args = crypt.EncryptJSON(e.cfg.Keys, s.Row.Args)
 		e.schedules[s.Row.Name] = s
 		return nil
 	})

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/conn"
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/dispatch"
 	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/execute"
@@ -58,15 +60,16 @@ func defaultCallbacks() callbacks {
 func newRun(cfg Config, handlers map[string]*execute.Handler, schedules map[string]maintain.Schedule, on callbacks) *run {
 	hostname, _ := os.Hostname() // only a label
 	hostname = input.Message(hostname)
-	id := fmt.Sprintf("%s:%d:%s", hostname, os.Getpid(), strings.ToLower(rand.Text()[:8]))
+	// The trigger keep_encrypted_queued knows a worker of the first release by its last part, which has eight characters.
+	id := fmt.Sprintf("%s:%d:%s", hostname, os.Getpid(), strings.ToLower(rand.Text()[:9]))
 	roundTrip := min(max(cfg.Lease, 3*time.Second), 10*time.Second)
 
 	r := &run{
 		cfg: cfg, control: conn.New("control", cfg.Budget.Pool, cfg.Report.Logger, roundTrip),
-		inbox: dispatch.NewInbox(), onDead: ondead.New(cfg.OnDead, cfg.Report.Logger),
+		inbox: dispatch.NewInbox(), onDead: ondead.New(cfg.OnDead, cfg.Report.Logger, cfg.Keys),
 	}
 	runner := &execute.Runner{
-		Env:    &effect.Env{Pool: cfg.Pool, Report: cfg.Report, Namespace: cfg.Namespace, AtBoundary: on.boundary},
+		Env:    &effect.Env{Pool: cfg.Pool, Report: cfg.Report, Namespace: cfg.Namespace, Keys: cfg.Keys, AtBoundary: on.boundary},
 		Leases: lease.NewSet(cfg.Lease, cfg.Report), Concurrency: cfg.Concurrency, OnUpdate: r.inbox.Post,
 		Policies: report.Caller{Name: "Kind.Retry", Patience: 250 * time.Millisecond},
 	}
@@ -121,6 +124,10 @@ func (r *run) ended(a *execute.Attempt) {
 
 // start registers the worker, and begins to keep leases.
 func (r *run) start(ctx context.Context) error {
+	if k, _ := crypt.From(ctx); k != nil && r.cfg.Keys == nil {
+		return errors.New("fencepost: the context has encryption keys, but the worker's pool has none, " +
+			"so the worker would store plain text; pass the pool's configuration to Keys.Configure")
+	}
 	r.joined = true
 	if err := r.heartbeat.Join(ctx); err != nil {
 		return err

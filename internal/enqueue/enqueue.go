@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
@@ -16,6 +17,8 @@ import (
 type Kind struct {
 	Name, Queue string
 	MaxAttempts int
+	// Keys, unless nil, encrypt the args.
+	Keys *crypt.Keys
 }
 
 // InWorkflow wraps the transaction in which a parent enqueues its children. Those
@@ -50,13 +53,16 @@ type Result struct {
 }
 
 // Insert stores all the jobs or none, and returns their results in input order.
-// edited is true if middleware may have left args that are not JSON.
+// edited is true if middleware may have left args that are not JSON. It encrypts the args in jobs.
 func Insert(ctx context.Context, db store.RowQuerier, kind Kind, jobs []Job, edited bool) ([]Result, error) {
 	if len(jobs) == 0 {
 		return nil, nil
 	}
 	if err := checkBatch(jobs, edited); err != nil {
 		return nil, err
+	}
+	for i := range jobs {
+		jobs[i].Args = crypt.EncryptJSON(kind.Keys, jobs[i].Args)
 	}
 	unique := slices.ContainsFunc(jobs, func(j Job) bool { return j.UniqueKey != "" })
 	reply, err := send(ctx, db, kind, jobs, unique)

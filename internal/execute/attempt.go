@@ -64,6 +64,9 @@ func (a *Attempt) classify(err, cause error, rules job.Rules) job.Outcome {
 		a.Calls().AddWarning(hint)
 		a.Log(a.Context(), slog.LevelWarn, "snooze_shortened", slog.String("hint", hint))
 	}
+	if out.Reason == job.ReasonSnoozed {
+		a.reportMissingKey(out.Err)
+	}
 	if out.Reason == job.ReasonWaiting {
 		out.Delay = min(out.Delay, untilNext)
 	}
@@ -89,7 +92,7 @@ func (a *Attempt) End(state string) {
 	if a.Env().Report.Enabled(a.Context(), level) {
 		attrs := []slog.Attr{slog.String("reason", out.Reason), slog.Int("attempt", int(a.Attempt))}
 		if state != "" && out.Message != "" {
-			attrs = append(attrs, slog.String("state", state), slog.String("error", out.Message))
+			attrs = append(attrs, slog.String("state", state), slog.String("error", a.Env().Keys.ForLog(out.Message)))
 		}
 		a.Log(a.Context(), level, "worker_exit", attrs...)
 	}

@@ -3,6 +3,7 @@ package execute
 import (
 	"context"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
@@ -14,7 +15,7 @@ func AttemptFrom(ctx context.Context) *Attempt {
 }
 
 // SetResult notes JSON to store if the attempt completes.
-func (a *Attempt) SetResult(json string) { a.result.Store(&json) }
+func (a *Attempt) SetResult(json string) { a.result.Store(new(crypt.EncryptJSON(a.Env().Keys, json))) }
 
 // Result returns what SetResult last noted, or nil.
 func (a *Attempt) Result() *string { return a.result.Load() }

@@ -52,6 +52,8 @@ type Runner struct {
 	Policies report.Caller
 
 	stuck atomic.Int32
+	// logged has, for each event about encryption and each kind, when it was last logged.
+	logged sync.Map
 	// gathering stands in as the execution of the attempts that wait for their batch.
 	gathering *Execution
 	// reporting has, as its keys, the attempts that have reported progress.

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/store"
@@ -28,6 +29,7 @@ type Func func(ctx context.Context, row *store.ClaimRow, cause error)
 type Runner struct {
 	fn     Func
 	logger *slog.Logger
+	keys   *crypt.Keys
 	// returned has a value when a call has returned.
 	returned chan struct{}
 
@@ -42,9 +44,9 @@ type call struct {
 	cause error
 }
 
-// New returns a runner for fn, which may be nil.
-func New(fn Func, logger *slog.Logger) *Runner {
-	return &Runner{fn: fn, logger: logger, returned: make(chan struct{}, 1)}
+// New returns a runner for fn. Both fn and keys may be nil.
+func New(fn Func, logger *slog.Logger, keys *crypt.Keys) *Runner {
+	return &Runner{fn: fn, logger: logger, keys: keys, returned: make(chan struct{}, 1)}
 }
 
 // Call arranges a call for a job that has died, and returns at once.
@@ -77,7 +79,7 @@ func (r *Runner) run(c call) {
 	defer cancel()
 	defer func() {
 		if p := recover(); p != nil {
-			r.logger.ErrorContext(ctx, "on_dead_panicked", "job_id", c.row.ID, "error", job.Panicked(p).Error())
+			r.logger.ErrorContext(ctx, "on_dead_panicked", "job_id", c.row.ID, "error", r.keys.ForLog(job.Panicked(p).Error()))
 		}
 	}()
 	r.fn(ctx, c.row, c.cause)

@@ -30,7 +30,7 @@ func TestWaitMakesEveryCallOrSaysHowManyItSkipped(t *testing.T) {
 					time.Sleep(c.each)
 					made.Add(1)
 					panic("which ends only this call")
-				}, slog.New(slog.DiscardHandler))
+				}, slog.New(slog.DiscardHandler), nil)
 				ctx, stop := context.WithCancel(t.Context())
 				defer stop()
 				for range 200 {

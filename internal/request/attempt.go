@@ -9,6 +9,7 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/fencepost-go/fencepost/internal/crypt"
 	"github.com/fencepost-go/fencepost/internal/effect"
 	"github.com/fencepost-go/fencepost/internal/job"
 	"github.com/fencepost-go/fencepost/internal/lease"
@@ -29,6 +30,7 @@ var errEffectLost = errors.New("an effect of this request is no longer in the le
 // Attempt is one run of a request's handler, as the [effect.Owner] of its ledger calls.
 type Attempt struct {
 	store       *Store
+	keys        *crypt.Keys
 	scope       string
 	fingerprint []byte
 	claim       lease.Claim
@@ -115,6 +117,7 @@ func (a *Attempt) End(ctx context.Context, response *Response) error {
 	defer cancel()
 	end := store.EndRequestParams{Scope: a.scope, LeaseToken: a.claim.LeaseToken}
 	if response != nil {
+		response = encryptResponse(a.keys, response)
 		end.Status, end.Header, end.Body = response.Status, response.Header, response.Body
 		for _, id := range a.calls.Done() {
 			end.Scopes, end.Keys = append(end.Scopes, id.Scope), append(end.Keys, id.Key)

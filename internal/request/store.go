@@ -3,6 +3,7 @@
 package request
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -84,15 +85,17 @@ func (s *Store) Claim(ctx context.Context, scope string, fingerprint []byte, los
 	token := lease.NewToken()
 	var row store.GetRequestRow
 	var takenFrom int64
+	keys := s.env.KeysFor(ctx)
+	payload := storedFingerprint(keys, fingerprint)
 	claim := func(q *store.Queries) error {
 		from, err := q.ClaimRequest(ctx, store.ClaimRequestParams{
-			Scope: scope, Fingerprint: fingerprint, LeaseToken: token, LeaseUs: Lease.Microseconds(), RetentionUs: s.retention.Microseconds(),
+			Scope: scope, Fingerprint: payload, LeaseToken: token, LeaseUs: Lease.Microseconds(), RetentionUs: s.retention.Microseconds(),
 		})
 		takenFrom = max(takenFrom, from)
 		return err
 	}
 	get := func(q *store.Queries) (err error) {
-		row, err = q.GetRequest(ctx, store.GetRequestParams{Scope: scope, Fingerprint: fingerprint})
+		row, err = q.GetRequest(ctx, store.GetRequestParams{Scope: scope, Fingerprint: payload})
 		return err
 	}
 	steps := []store.Step{claim, get}
@@ -105,6 +108,14 @@ func (s *Store) Claim(ctx context.Context, scope string, fingerprint []byte, los
 	again := backoff.WithContext(backoff.WithMaxRetries(&backoff.ZeroBackOff{}, uint64(s.env.Pool.Stat().MaxConns())), ctx)
 	err := backoff.Retry(func() error {
 		broken, err := s.send(ctx, steps...)
+		if err == nil && !bytes.Equal(row.Fingerprint, payload) {
+			// The database compares bytes, which differ with each encryption. So claim again with the ones that it has.
+			var same bool
+			if same, err = sameFingerprint(ctx, keys, row.Fingerprint, fingerprint); same {
+				payload = row.Fingerprint
+				broken, err = s.send(ctx, steps...)
+			}
+		}
 		if broken || errors.Is(err, pgx.ErrNoRows) { // the record was pruned between the two statements
 			return err
 		}
@@ -123,12 +134,13 @@ func (s *Store) Claim(ctx context.Context, scope string, fingerprint []byte, los
 	case !row.SamePayload:
 		return nil, nil, ErrOtherPayload
 	case row.Status != 0:
-		return nil, &Response{Status: row.Status, Header: row.Header, Body: row.Body}, nil
+		response, err := decryptResponse(ctx, keys, &Response{Status: row.Status, Header: row.Header, Body: row.Body})
+		return nil, response, err
 	case row.LeaseToken != token:
 		return nil, nil, ErrRunning
 	}
 	a := &Attempt{
-		store: s, scope: scope, fingerprint: fingerprint, onLost: lost, frozen: freezeFrom(ctx),
+		store: s, keys: keys, scope: scope, fingerprint: fingerprint, onLost: lost, frozen: freezeFrom(ctx),
 		claim: lease.Claim{FencingToken: row.FencingToken, LeaseToken: token, Attempt: int32(row.FencingToken)},
 	}
 	s.renewer.add(a)

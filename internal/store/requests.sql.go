@@ -125,7 +125,7 @@ func (q *Queries) EvictRequest(ctx context.Context, leaseToken int64) (int64, er
 const getRequest = `-- name: GetRequest :one
 SELECT r.fencing_token, r.lease_token, (r.lease_expires_at IS NOT NULL)::boolean AS running, (r.erased IS NOT NULL)::boolean AS erased,
     (r.fingerprint = $1::bytea)::boolean AS same_payload, coalesce(r.status, 0)::integer AS status,
-    r.header, (CASE WHEN r.fingerprint = $1::bytea THEN r.body END)::bytea AS body
+    r.fingerprint, r.header, (CASE WHEN r.fingerprint = $1::bytea THEN r.body END)::bytea AS body
 FROM fencepost.requests r WHERE r.scope = $2::text
 `
 
@@ -141,6 +141,7 @@ type GetRequestRow struct {
 	Erased       bool
 	SamePayload  bool
 	Status       int32
+	Fingerprint  []byte
 	Header       [][]byte
 	Body         []byte
 }
@@ -156,6 +157,7 @@ func (q *Queries) GetRequest(ctx context.Context, arg GetRequestParams) (GetRequ
 		&i.Erased,
 		&i.SamePayload,
 		&i.Status,
+		&i.Fingerprint,
 		&i.Header,
 		&i.Body,
 	)
