@@ -81,6 +81,7 @@ linters:
             - github.com/fencepost-go/fencepost/internal/job$
             - github.com/fencepost-go/fencepost/internal/lease$
             - github.com/fencepost-go/fencepost/internal/report$
+            - github.com/fencepost-go/fencepost/internal/shape$
             - github.com/fencepost-go/fencepost/internal/store$
         execute:
           list-mode: lax

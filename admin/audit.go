@@ -99,6 +99,7 @@ func ListAudit(ctx context.Context, db DB, filter AuditFilter, paging Paging) (P
 	if err != nil {
 		return Page[AuditEntry]{}, err
 	}
+	ctx = withKeys(ctx, db)
 	// The index of job ids can only be read as a bitmap.
 	return transact(ctx, db, sampleSettings, func(q *store.Queries) (Page[AuditEntry], error) {
 		return listAudit(ctx, q, filter, start, limit)
@@ -107,7 +108,7 @@ func ListAudit(ctx context.Context, db DB, filter AuditFilter, paging Paging) (P
 
 func listAudit(ctx context.Context, q *store.Queries, f AuditFilter, start position, limit int) (Page[AuditEntry], error) {
 	f.Operator, f.Text = strings.TrimSpace(f.Operator), strings.ToLower(strings.TrimSpace(f.Text))
-	f.Action = strings.NewReplacer("-", "_", " ", "_").Replace(strings.TrimSpace(f.Action))
+	f.Action = keyword(f.Action)
 	found, next, err := walk(start, limit, func(at position) (leg, error) { return f.step(ctx, q, at) })
 	if err != nil {
 		return Page[AuditEntry]{}, err
@@ -133,6 +134,9 @@ func (f AuditFilter) step(ctx context.Context, q *store.Queries, at position) (l
 	entries, err := loadAudit(ctx, q, ids, false)
 	l := leg{last: len(ids) < stretch, next: position{ID: slices.Min(ids)}}
 	for _, e := range entries {
+		if f.Text != "" {
+			e.Result = keysIn(ctx).ShowJSON(ctx, e.Result)
+		}
 		if f.matches(e) {
 			l.matches = append(l.matches, position{ID: e.ID})
 		}
@@ -142,7 +146,7 @@ func (f AuditFilter) step(ctx context.Context, q *store.Queries, at position) (l
 
 func (f AuditFilter) matches(e AuditEntry) bool {
 	texts := []string{e.Note, e.Operator, e.Target, e.Scope, e.Key, e.IdempotencyKey, e.Detail, string(e.Result)}
-	return (f.Operator == "" || strings.EqualFold(e.Operator, f.Operator)) && (f.Action == "" || strings.EqualFold(e.Action, f.Action)) &&
+	return (f.Operator == "" || strings.EqualFold(e.Operator, f.Operator)) && (f.Action == "" || e.Action == f.Action) &&
 		(f.Scope == "" || e.Scope == f.Scope) && (f.Key == "" || e.Key == f.Key) && (e.Uncleared || !f.Uncleared) &&
 		within(e.At, f.Since, f.Until) && slices.ContainsFunc(texts, func(s string) bool { return strings.Contains(strings.ToLower(s), f.Text) })
 }

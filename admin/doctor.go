@@ -25,7 +25,7 @@ const (
 // Finding is one result of [Doctor].
 type Finding struct {
 	// Check is "schema", "grants", "triggers", "citus", "eviction", "snapshots", "bloat", "unserved",
-	// "in_doubt", "dead", "stuck_slots", "blocked_keys", "schedules", "settings" or "job_checks".
+	// "in_doubt", "late_reports", "dead", "stuck_slots", "blocked_keys", "schedules", "settings" or "job_checks".
 	Check    string   `json:"check"`
 	Severity Severity `json:"severity"`
 	Message  string   `json:"message"`
@@ -58,6 +58,7 @@ var checks = []check{
 	{"unserved", "every kind with due jobs has a live worker", true, checkUnserved},
 	{"encryption", "no program is known to lack the encryption keys", true, checkEncryption},
 	{"in_doubt", "no call is in doubt", true, checkInDoubt},
+	{"late_reports", "no call may have happened twice", true, checkLateReports},
 	{"dead", "no job is dead", true, checkDead},
 	{"stuck_slots", "no handler is stuck", true, checkStuck},
 	{"blocked_keys", "no dead job blocks an ordered key", true, checkBlocked},

@@ -60,6 +60,14 @@ type Effect struct {
 	LastError      string    `json:"last_error,omitempty"`
 	// ParkedJobs found the call in doubt, and stopped to wait for an answer.
 	ParkedJobs []int64 `json:"parked_jobs,omitempty"`
+	// Outlook is set on a call in doubt. WaitingJobs holds the jobs that go on only after an answer.
+	Outlook     Outlook `json:"outlook,omitempty"`
+	WaitingJobs []int64 `json:"waiting_jobs,omitempty"`
+	// ResultShape outlines the result that the handler expects, as JSON such as {"id":"string"}. It is
+	// empty once a worker has stored the result, and for a call made by the first release.
+	ResultShape string `json:"result_shape,omitempty"`
+	// MayBeTwice is true from an [ErrLateReport] until that is cleared.
+	MayBeTwice bool `json:"may_be_twice,omitempty"`
 	// Resolutions holds the answers given, oldest first.
 	Resolutions []Resolution `json:"resolutions,omitempty"`
 }
@@ -221,14 +229,17 @@ func loadEffects(ctx context.Context, q *store.Queries, at []position, whole boo
 			InProgress: r.InProgress, ResultLost: r.ResultLost, Undone: r.Undone, Erased: r.Erased,
 			JobID: r.JobID, FencingToken: r.FencingToken, Attempt: int(r.Attempt), CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
 			IdempotencyKey: r.IdempotencyKey, Tries: int(r.Tries), FirstTryAt: orZero(r.FirstTryAt), LastError: r.LastError,
-			ParkedJobs: r.ParkedJobs, RequestKey: request.KeyOf(r.Request),
+			ParkedJobs: r.ParkedJobs, RequestKey: request.KeyOf(r.Request), ResultShape: r.ResultShape, MayBeTwice: r.MayBeTwice,
 		}
 		if bad := json.Unmarshal([]byte(r.Resolutions), &e.Resolutions); bad != nil {
 			err = errors.Join(err, fmt.Errorf("the resolutions of %s: %w", e.name(), bad))
 		}
 		return e
 	})
-	return effects, err
+	if err != nil {
+		return nil, err
+	}
+	return effects, addOutlooks(ctx, q, effects)
 }
 
 func (e Effect) name() string { return fmt.Sprintf("key %.80q in scope %.80q", e.Key, e.Scope) }

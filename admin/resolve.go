@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -36,10 +37,10 @@ type Answer struct {
 	Outcome Outcome `json:"outcome"`
 	// Result goes with Happened: up to 1 MiB of JSON that decodes into what the
 	// call's function returns. Pass null if the handler ignores the result. It
-	// cannot be changed afterwards, unless a job finds that it does not decode:
+	// should pass [Effect.CheckResult], since it cannot be changed afterwards, unless a job finds that it does not decode:
 	// the call then waits for another answer.
 	Result json.RawMessage `json:"result,omitempty"`
-	// Note says who found out and how, in up to 4,096 bytes.
+	// Note says how the outcome was found out, in up to 4,096 bytes.
 	Note string `json:"note,omitempty"`
 	// IfUpdatedAt, unless zero, is the [Effect.UpdatedAt] that the answer is
 	// about, to the microsecond. If the call has changed since, the answer is
@@ -51,7 +52,7 @@ type Answer struct {
 type Resolved struct {
 	// Effect is the call as it stands now.
 	Effect Effect `json:"effect"`
-	// Changed is false if the ledger already agreed, and nothing was written.
+	// Changed is false if the ledger already agreed, and was left as it was.
 	Changed bool `json:"changed"`
 	// Resumed lists the jobs that go on. Cancelled ones stay cancelled.
 	Resumed []int64 `json:"resumed,omitempty"`
@@ -66,56 +67,60 @@ type Resolved struct {
 // [Answer.IfUpdatedAt] so that a repeated or late one cannot answer for a newer try.
 //
 // It refuses with [ErrInProgress] while a worker or another caller is making the call, and with
-// [ErrAlreadyDone] if the call is done and the answer says otherwise.
+// [ErrAlreadyDone] if the call is done, or reported to have happened, and the answer says otherwise.
+//
+// An answer that changes nothing still goes into the audit log if it has a note, or is an
+// [ErrLateReport]. In a transaction of your own, commit after such a refusal to keep it.
 func Resolve(ctx context.Context, db DB, scope, key string, answer Answer) (Resolved, error) {
-	if err := invalid(input.Key("scope", scope), input.Key("key", key), answer.tidy()); err != nil {
+	if err := invalid(input.Key("scope", scope), input.Key("key", key)); err != nil {
 		return Resolved{}, err
 	}
-	if err := checkNote(answer.Note); err != nil {
-		return Resolved{}, err
-	}
-	ctx = withKeys(ctx, db)
-	return write(ctx, db, func(q *store.Queries) (Resolved, error) {
-		e, err := lockEffect(ctx, q, scope, key)
-		if err != nil {
-			return Resolved{}, err
-		}
-		return resolve(ctx, q, e, answer)
-	})
+	return answer.give(ctx, db, "", func(q *store.Queries) (Effect, error) { return lockEffect(ctx, q, scope, key) })
 }
 
 // ResolveByIdempotencyKey is [Resolve] for a provider's webhook, which knows the
 // call by the key that it was sent with.
 //
 // If an answer of [DidNotHappen] has replaced that key, the same answer again is
-// harmless, and [Happened] is refused with [ErrStale]: the earlier answer was
+// harmless, and [Happened] gives [ErrLateReport]: the earlier answer was
 // wrong, and someone should check whether the call has now happened twice.
 func ResolveByIdempotencyKey(ctx context.Context, db DB, idempotencyKey string, answer Answer) (Resolved, error) {
 	idempotencyKey = strings.TrimSpace(idempotencyKey)
-	if err := invalid(answer.tidy()); err != nil {
-		return Resolved{}, err
-	}
-	if err := checkNote(answer.Note); err != nil {
+	return answer.give(ctx, db, idempotencyKey, func(q *store.Queries) (Effect, error) {
+		id, err := findCall(ctx, q, idempotencyKey)
+		if err != nil {
+			return Effect{}, err
+		}
+		return lockEffect(ctx, q, id.Scope, id.Key)
+	})
+}
+
+// give answers for the call that lock returns. named is the idempotency key that the caller gave, if any.
+func (a Answer) give(ctx context.Context, db DB, named string, lock func(*store.Queries) (Effect, error)) (Resolved, error) {
+	if err := cmp.Or(invalid(a.tidy()), checkNote(a.Note)); err != nil {
 		return Resolved{}, err
 	}
 	ctx = withKeys(ctx, db)
-	return write(ctx, db, func(q *store.Queries) (Resolved, error) {
-		id, err := findCall(ctx, q, idempotencyKey)
+	// A refusal is returned after the commit, so that what it said is kept.
+	var refused error
+	r, err := write(ctx, db, func(q *store.Queries) (Resolved, error) {
+		e, err := lock(q)
 		if err != nil {
 			return Resolved{}, err
 		}
-		switch e, err := lockEffect(ctx, q, id.Scope, id.Key); {
-		case err != nil:
-			return Resolved{}, err
-		case e.IdempotencyKey == idempotencyKey:
-			return resolve(ctx, q, e, answer)
-		case answer.Outcome == DidNotHappen:
-			return Resolved{Effect: e}, nil
-		default:
-			return Resolved{}, refuse(ErrStale, "idempotency key %s was replaced by %s after an answer that the call did not happen; "+
-				"check whether %s took effect twice", idempotencyKey, e.IdempotencyKey, e.name())
+		if plain, err := keysIn(ctx).DecryptJSON(ctx, e.Result); err == nil {
+			e.Result = plain
 		}
+		var changes bool
+		if changes, refused = a.judge(e, named); changes {
+			return resolve(ctx, q, e, a)
+		}
+		return Resolved{Effect: e}, keepAnswer(ctx, q, e, a, named, refused)
 	})
+	if err = cmp.Or(err, refused); err != nil {
+		return Resolved{}, err
+	}
+	return r, nil
 }
 
 func (a *Answer) tidy() error {
@@ -182,13 +187,15 @@ func (a Answer) news(e Effect) (bool, error) {
 	case a.Outcome == Happened && settled && crypt.IsJSON(e.Result):
 		return false, refuse(ErrAlreadyDone, "%s is already done, with a result that is encrypted", e.name())
 	case a.Outcome == Happened && settled:
-		return false, refuse(ErrAlreadyDone, "%s is already done, with another result", e.name())
+		return false, refuse(ErrAlreadyDone, "%s is already done, with another result%s", e.name(), a.meanwhile(e))
 	case a.Outcome == DidNotHappen && e.State == EffectDone:
-		return false, refuse(ErrAlreadyDone, "%s is known to have happened", e.name())
+		return false, refuse(ErrAlreadyDone, "%s is known to have happened%s", e.name(), a.meanwhile(e))
 	case e.InProgress:
 		return false, refuse(ErrInProgress, "%s is making the call for %s now; try again when it has ended", display.Writer(e.JobID, e.FencingToken), e.name())
 	case !a.IfUpdatedAt.IsZero() && !a.IfUpdatedAt.Equal(e.UpdatedAt):
-		return false, refuse(ErrStale, "%s has changed since it was read; look at it again before answering", e.name())
+		return false, refuse(ErrStale, "%s has changed since it was read%s; look at it again before answering", e.name(), a.meanwhile(e))
+	case a.Outcome == DidNotHappen && e.MayBeTwice:
+		return false, refuse(ErrAlreadyDone, "an earlier try of %s is reported to have happened; if that is wrong, clear the report first", e.name())
 	}
 	return true, nil
 }
@@ -202,12 +209,6 @@ func sameJSON(a, b json.RawMessage) bool {
 // resolve answers for an effect that is locked. Its jobs are locked second, as
 // in a ledger transaction.
 func resolve(ctx context.Context, q *store.Queries, e Effect, a Answer) (Resolved, error) {
-	if plain, err := keysIn(ctx).DecryptJSON(ctx, e.Result); err == nil {
-		e.Result = plain
-	}
-	if changed, err := a.news(e); !changed {
-		return Resolved{Effect: e}, err
-	}
 	waiting := slices.DeleteFunc(append([]int64{e.JobID}, e.ParkedJobs...), func(id int64) bool { return id == 0 })
 	jobs, err := q.AdminLockJobs(ctx, waiting)
 	if err != nil {
@@ -223,7 +224,7 @@ func resolve(ctx context.Context, q *store.Queries, e Effect, a Answer) (Resolve
 	if err := q.AdminKeepRequest(ctx, store.AdminKeepRequestParams{Scope: e.Scope, Key: e.Key}); err != nil {
 		return Resolved{}, err
 	}
-	message := strings.TrimSuffix(fmt.Sprintf("%s: %s: %s", e.name(), strings.ReplaceAll(string(a.Outcome), "_", " "), a.Note), ": ")
+	message := strings.TrimSuffix(fmt.Sprintf("%s: %s: %s", e.name(), display.Words(a.Outcome), a.Note), ": ")
 	if err := q.AdminTellJobs(ctx, store.AdminTellJobsParams{Ids: waiting, Message: message}); err != nil {
 		return Resolved{}, err
 	}

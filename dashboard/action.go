@@ -28,6 +28,12 @@ type question struct {
 	Fields string
 	// Hidden pins the action to what the page showed.
 	Hidden map[string]string
+	// Answers are the earlier ones for a call, and Shape outlines its result.
+	Answers []admin.Resolution
+	Shape   string
+	// Misfit offers to take a result that does not fit, and OfferNext to go on to the next call.
+	Misfit, OfferNext bool
+	// Button is empty if there is nothing to confirm.
 	Button string
 	Tone   string
 	Back   string
@@ -66,13 +72,8 @@ func (h *handler) perform(a action) http.HandlerFunc {
 			h.send(w, r, h.problem(r, err))
 			return
 		}
-		// Closing the tab must not stop a bulk action half way.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), actionTimeout)
+		ctx, cancel := actionContext(r)
 		defer cancel()
-		ctx = admin.WithNote(ctx, r.PostForm.Get("note"))
-		if user := visitOf(r).user; user != "" {
-			ctx = admin.WithOperator(ctx, user)
-		}
 		next, err := a.do(ctx, r)
 		if err != nil {
 			h.send(w, r, h.askAgain(r, a, err))
@@ -144,7 +145,10 @@ func notice(query url.Values) string {
 		"happened":         "Recorded that the call happened. " + jobs + " can go on.",
 		"did_not_happen":   "Recorded that the call did not happen. " + jobs + " can go on and make it again.",
 		"answered":         "Recorded. The caller gets the answer when the request or message is sent again.",
-		"agreed":           "The ledger already had this answer, so nothing changed.",
+		"agreed":           "The ledger already had this answer, so nothing changed. Any note that you gave is kept.",
+		"recorded":         "Recorded. No job was resumed.",
+		"reported":         "Your report is kept. The call is marked “may have happened twice”.",
+		"cleared":          "The report is cleared.",
 
 		"schedule_ran":        "The schedule enqueued this job.",
 		"schedule_ran_before": "The schedule was run after you opened the form, so no second job was added.",

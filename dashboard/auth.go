@@ -24,7 +24,7 @@ const (
 )
 
 // An Authorizer decides what a request may do. It is called once for every
-// request, from many goroutines at a time.
+// request, from many goroutines at a time. It can name the operator with [SetOperator].
 type Authorizer func(*http.Request) Access
 
 // Loopback grants write access to everyone on this machine. Both the peer and

@@ -44,6 +44,13 @@ SELECT id, 1, 1, finished_at, finished_at, CASE WHEN external THEN 'invoice:' EL
 FROM fencepost.jobs, LATERAL (SELECT id % 2 = 0 AS external) m
 WHERE id BETWEEN $1 AND $2 AND (state = 'completed' OR state = 'dead' AND id % 50 = 0)`
 
+// loadAudit gives one job in ten an entry in the audit log, and every hundredth entry a whole batch of jobs.
+const loadAudit = `
+INSERT INTO fencepost.audit_log (action, operator, target, job_ids, scope, key, note, uncleared)
+SELECT 'resolve', 'operator-' || i % 7, '', ARRAY(SELECT generate_series(i, i + CASE i % 1000 WHEN 0 THEN 499 ELSE 0 END)),
+	'invoice:' || i, 'charge', md5(i::text), i % 100000 = 5050
+FROM generate_series(10, $1::bigint, 10) i`
+
 func (s *site) load(jobs int) {
 	const chunk = 250_000
 	s.exec("ALTER TABLE fencepost.jobs DISABLE TRIGGER USER") // no worker is there to be woken
@@ -57,6 +64,7 @@ func (s *site) load(jobs int) {
 		INSERT INTO fencepost.workers (id, expires_at, host, pid, pool_id, kinds, queues, concurrency, running, stuck)
 		SELECT 'worker-' || w, now() + interval '1 day', 'host', w, w, ARRAY(SELECT 'kind-' || generate_series(0, 15)), '{}', 25, 25, 0
 		FROM generate_series(1, 20) w`)
+	s.exec(loadAudit, jobs)
 	s.exec("VACUUM ANALYZE")
 }
 
@@ -85,6 +93,14 @@ func BenchmarkPages(b *testing.B) {
 		{"dead no match", "/dead?queue=absent"},
 		{"job", "/jobs/1000"},
 		{"doubts", "/doubts"},
+		{"doubts no match", "/doubts?outlook=caller"},
+		{"doubts export", "/doubts/export"},
+		{"doubts load", "/doubts/load"},
+		{"audit", "/audit"},
+		{"audit of a job", "/audit?job=5050"},
+		{"audit of a scope", "/audit?scope=invoice:5050"},
+		{"audit no match", "/audit?text=absent"},
+		{"confirm clear", "/ledger/clear?report=505&" + call},
 		{"ledger", "/ledger"},
 		{"ledger by scope", "/ledger?scope=invoice:1000"},
 		{"ledger no match", "/ledger?key=absent"},

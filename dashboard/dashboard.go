@@ -25,8 +25,8 @@ type Config struct {
 	// Prefix is the path that browsers see the dashboard under, such as
 	// "/admin/jobs". Requests may arrive with it or have it stripped.
 	Prefix string
-	// Authorize decides what each request may do: [Loopback], [BasicAuth],
-	// [AlreadyAuthorized] or a function of your own.
+	// Authorize decides what each request may do: [Loopback], [BasicAuth], [BasicAuthUsers],
+	// [ProxyHeader], [AlreadyAuthorized] or a function of your own.
 	Authorize Authorizer
 	// ReadOnly hides and refuses every action, whatever Authorize grants.
 	ReadOnly bool
@@ -84,7 +84,12 @@ func New(pool *pgxpool.Pool, cfg Config) (http.Handler, error) {
 }
 
 func (h *handler) routes() map[string]http.Handler {
-	routes := map[string]http.Handler{"GET /assets/{name}": http.HandlerFunc(h.serveAsset)}
+	routes := map[string]http.Handler{
+		"GET /assets/{name}": http.HandlerFunc(h.serveAsset),
+		"GET /doubts/export": http.HandlerFunc(h.exportDoubts),
+		"GET /doubts/load":   h.writersOnly(h.page(askSheet)),
+		"POST /doubts/load":  h.writersOnly(http.HandlerFunc(h.loadSheet)),
+	}
 	for pattern, show := range map[string]pageFunc{
 		"/{$}":                h.overview,
 		"/jobs":               h.jobs,
@@ -95,6 +100,7 @@ func (h *handler) routes() map[string]http.Handler {
 		"/ledger":             h.ledger,
 		"/ledger/entry":       h.entry,
 		"/schedules":          h.schedules,
+		"/audit":              h.audit,
 		"/search":             h.search,
 		"/":                   nowhere,
 	} {
@@ -112,6 +118,7 @@ func (h *handler) routes() map[string]http.Handler {
 		"/schedules/run-now": {h.askRunSchedule, h.runSchedule},
 		"/schedules/pause":   {h.askPauseSchedule, h.pauseSchedule},
 		"/schedules/resume":  {h.askResumeSchedule, h.resumeSchedule},
+		"/ledger/clear":      {h.askClear, h.clear},
 		"/ledger/resolve":    {h.askResolve, h.resolve},
 	} {
 		routes["GET "+pattern] = h.writersOnly(h.page(a.show))

@@ -39,9 +39,11 @@ func Example() {
 
 func ExampleAuthorizer() {
 	// The application's own sign-in goes here.
+	userOf := func(*http.Request) string { return "help-desk" }
 	roleOf := func(*http.Request) string { return "support" }
 
 	var authorize dashboard.Authorizer = func(r *http.Request) dashboard.Access {
+		dashboard.SetOperator(r, userOf(r))
 		switch roleOf(r) {
 		case "on-call":
 			return dashboard.WriteAccess

@@ -15,6 +15,8 @@ type badge struct{ Label, Tone string }
 
 func effectBadge(e admin.Effect) badge {
 	switch {
+	case e.MayBeTwice:
+		return badge{"may have happened twice", "bad"}
 	case e.ResultLost:
 		return badge{"done, result lost", "warn"}
 	case e.InDoubt:
@@ -84,27 +86,4 @@ func (h *handler) ledger(ctx context.Context, r *http.Request) (view, error) {
 		return withQuery("/ledger", append(pairs, "scope", filter.ScopePrefix, "key", filter.Key, "state", filter.State)...)
 	})
 	return v, v.keepInput(err)
-}
-
-func (h *handler) doubts(ctx context.Context, r *http.Request) (view, error) {
-	found, err := admin.ListInDoubt(ctx, h.pool, paging(r))
-	// Not live: a list that moves under the pointer invites an answer for the wrong call.
-	return &effectsView{
-		page: page{template: "doubts", Section: "doubts", Title: "Calls in doubt"}, Effects: found.Items,
-		pager: newPager(r, found.Next, func(pairs ...string) string { return withQuery("/doubts", pairs...) }),
-	}, err
-}
-
-type entryView struct {
-	page
-	Effect admin.Effect
-}
-
-func (h *handler) loadEffect(ctx context.Context, r *http.Request) (admin.Effect, error) {
-	return admin.GetEffect(ctx, h.pool, r.URL.Query().Get("scope"), r.URL.Query().Get("key"))
-}
-
-func (h *handler) entry(ctx context.Context, r *http.Request) (view, error) {
-	e, err := h.loadEffect(ctx, r)
-	return &entryView{page{template: "entry", Section: "ledger", Title: e.Scope + " · " + e.Key, Live: true}, e}, err
 }

@@ -24,6 +24,7 @@ type overviewView struct {
 	Workers           []admin.Worker
 	Completed, Failed chart
 	unserved          []admin.Unserved
+	reports           []admin.AuditEntry
 }
 
 type queueRow struct {
@@ -40,10 +41,14 @@ func (h *handler) overview(ctx context.Context, _ *http.Request) (view, error) {
 	if err != nil {
 		return nil, err
 	}
+	reports, err := admin.ListAudit(ctx, h.pool, admin.AuditFilter{Uncleared: true}, admin.Paging{Limit: 1})
+	if err != nil {
+		return nil, err
+	}
 	activity, err := admin.Activity(ctx, h.pool, time.Hour)
 	v := &overviewView{
 		page:    page{template: "overview", Section: "overview", Title: "Overview", Live: true},
-		Workers: stats.Workers, unserved: stats.Unserved,
+		Workers: stats.Workers, unserved: stats.Unserved, reports: reports.Items,
 	}
 	var allCompleted, allFailed series
 	failures := make([]series, len(stats.Queues))
@@ -91,6 +96,9 @@ func (v *overviewView) Estimated() bool {
 // Findings answers "is anything stuck?".
 func (v *overviewView) Findings() []finding {
 	var all []finding
+	if len(v.reports) > 0 {
+		all = append(all, finding{"bad", "A call may have happened twice.", "A try that was answered with “it did not happen” is reported to have happened.", "See reports", "/doubts"})
+	}
 	if v.InDoubt.N > 0 {
 		all = append(all, finding{"warn", amount(v.InDoubt, "call is", "calls are") + " in doubt.",
 			"Only the provider knows the outcome.", "Review", "/doubts"})

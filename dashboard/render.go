@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/admin"
+	"github.com/fencepost-go/fencepost/internal/display"
 )
 
 //go:embed assets templates
@@ -38,6 +39,8 @@ type page struct {
 	Live bool
 	// Problem says what was wrong with the input that the page shows again.
 	Problem string
+	// List is the query of the list of calls in doubt that the operator is working through.
+	List string
 
 	// Schema is empty for the default one.
 	Schema string
@@ -63,7 +66,7 @@ func (p *page) When(t time.Time) moment {
 }
 
 // Call pairs an effect with the page, for a template that needs both.
-func (p *page) Call(e admin.Effect) *entryView { return &entryView{*p, e} }
+func (p *page) Call(e admin.Effect) *entryView { return &entryView{page: *p, Effect: e} }
 
 type moment struct{ Machine, Stamp, Relative string }
 
@@ -93,6 +96,7 @@ func loadSite() (site, error) {
 		"number": number, "plural": plural, "span": span, "stamp": stamp,
 		"jobBadge": jobBadge, "effectBadge": effectBadge, "writerName": writerName, "canRetry": canRetry, "canCancel": canCancel,
 		"waitBadge": waitBadge, "canRunNow": canRunNow, "hasDeadline": hasDeadline,
+		"actor": display.Actor, "words": display.Words[string], "outlook": display.Outlook[admin.Outlook],
 		"join": strings.Join, "long": func(n int) int64 { return int64(n) },
 	}
 	digest := sha256.New()

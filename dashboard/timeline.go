@@ -51,10 +51,11 @@ func attemptBadge(a admin.Attempt) badge {
 func timeline(job admin.JobDetail) []step {
 	steps := []step{{badge: badge{"Enqueued", "plain"}, At: job.CreatedAt}}
 	for _, e := range job.History {
-		if e.Owner == "" || e.Name == "resolved" {
+		if e.Owner == "" || e.Name == "resolved" || e.Name == "cancelled_by_operator" {
+			by := " by " + cmp.Or(e.Operator, "an operator")
 			label := map[string]string{
-				"run_now": "Made due by an operator",
-				"retried": "Queued again", "resolved": "A call in doubt was answered", "cancelled_by_operator": "Cancelled by an operator",
+				"run_now": "Made due" + by,
+				"retried": "Queued again" + by, "resolved": "A call in doubt was answered" + by, "cancelled_by_operator": "Cancelled" + by,
 			}[e.Name]
 			steps = append(steps, step{badge: badge{cmp.Or(label, e.Name), "plain"}, At: e.At, Message: e.Message})
 		}
@@ -62,6 +63,9 @@ func timeline(job admin.JobDetail) []step {
 	byToken := map[int64]int{}
 	for _, a := range job.Attempts {
 		byToken[a.FencingToken] = len(steps)
+		if a.Outcome == "cancelled_by_operator" {
+			a.Error = "" // the note goes with the cancel, at its own time
+		}
 		steps = append(steps, step{badge: attemptBadge(a), At: cmp.Or(a.StartedAt, a.EndedAt), Attempt: &a, Message: a.Error})
 	}
 	for _, e := range job.Effects {

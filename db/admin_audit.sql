@@ -38,10 +38,9 @@ SELECT a.id, a.at, a.action, a.operator, a.role, a.target, a.uncleared,
     coalesce(CASE WHEN sqlc.arg(whole)::boolean OR pg_column_size(a.result) <= 2000 THEN a.result::text END, '')::text AS result
 FROM fencepost.audit_log a WHERE a.id = ANY (sqlc.arg(ids)::bigint[]) ORDER BY a.id DESC;
 
--- name: AdminClearReports :many
-UPDATE fencepost.audit_log a SET uncleared = false
-WHERE a.uncleared AND a.scope = sqlc.arg(scope)::text AND a.key = sqlc.arg(key)::text AND a.id <= sqlc.arg(id)::bigint
-RETURNING a.id;
+-- name: AdminClearReport :one
+UPDATE fencepost.audit_log a SET uncleared = false WHERE a.id = sqlc.arg(id)::bigint AND a.uncleared
+RETURNING a.job_ids, coalesce(a.scope, '')::text AS scope, coalesce(a.key, '')::text AS key, coalesce(a.idempotency_key, '')::text AS idempotency_key;
 
 -- name: AdminJobStates :many
 SELECT j.id, j.state FROM fencepost.jobs j WHERE j.id = ANY (sqlc.arg(ids)::bigint[]);

@@ -6,13 +6,14 @@
 -- The first claim also tags the transaction. It returns the scopes whose key it took.
 WITH taken AS (
     INSERT INTO fencepost.side_effects (job_id, fencing_token, lease_token, attempt, scope, key, method, state,
-        idempotency_key, tries, first_try_at, held_until, tags, request)
+        idempotency_key, tries, first_try_at, held_until, result_shape, tags, request)
     SELECT item.job_id, item.fencing_token, item.lease_token, item.attempt, item.scope, sqlc.arg(key)::text, sqlc.arg(method)::text,
         CASE sqlc.arg(method)::text WHEN 'once' THEN 'done' ELSE 'calling' END, item.idempotency_key,
         CASE sqlc.arg(method)::text WHEN 'external' THEN 1 END,
         CASE sqlc.arg(method)::text WHEN 'external' THEN statement_timestamp() END,
         CASE WHEN item.job_id = 0 AND sqlc.arg(method)::text = 'external'
             THEN statement_timestamp() + sqlc.arg(idle_ms)::integer * interval '1 millisecond' END,
+        nullif(sqlc.arg(result_shape)::text, ''),
         string_to_array(nullif(sqlc.arg(tags)::text, ''), chr(10)),
         CASE WHEN item.job_id = 0 AND item.fencing_token > 0 THEN fencepost.request_of(item.lease_token) END
     FROM (

@@ -24,6 +24,7 @@ import (
 const passwordVariable = "FENCEPOST_DASHBOARD_PASSWORD"
 
 type dashboardFlags struct {
+	signInFlags
 	listen, prefix, user, passwordFile string
 	readOnly                           bool
 }
@@ -37,10 +38,13 @@ func (a *app) dashboardCommand() *cobra.Command {
 Without a password it listens on loopback only, and answers only requests made on
 this machine. With one, from --password-file or ` + passwordVariable + `,
 it may listen anywhere and asks for it. It speaks plain HTTP, so put a proxy that
-adds TLS in front of any other address.`,
-		PreRunE: refuseBlank("listen", "user", "password-file"),
+adds TLS in front of any other address.
+
+For several operators, use --users-file, or --user-header behind a sign-in proxy.`,
+		PreRunE: refuseBlank("listen", "user", "password-file", "users-file", "user-header"),
 		RunE:    func(cmd *cobra.Command, _ []string) error { return a.dashboard(cmd.Context(), f) },
 	}
+	f.bind(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:8080", "the `address` to listen on")
 	flags.StringVar(&f.prefix, "prefix", "", "serve under this `path`, such as /jobs")
@@ -77,6 +81,11 @@ func (a *app) expose(ctx context.Context, f dashboardFlags) (exposure, error) {
 
 	switch password, err := a.dashboardPassword(ctx, f); {
 	case err != nil:
+		return e, err
+	case f.given() && password+f.user != "":
+		return e, usagef("--users-file and --user-header do not go with a single user's name or password")
+	case f.given():
+		e.authorize, err = a.signIn(ctx, f.signInFlags)
 		return e, err
 	case password != "":
 		if e.authorize = dashboard.BasicAuth(cmp.Or(f.user, "admin"), password); e.authorize == nil {
@@ -126,7 +135,7 @@ func (a *app) dashboard(ctx context.Context, f dashboardFlags) error {
 	if err != nil {
 		return fmt.Errorf("%w; choose another address with --listen", err)
 	}
-	if !e.loopback {
+	if !e.loopback && f.userHeader == "" {
 		a.note("Warning: the password and the pages travel in plain HTTP. Put a proxy that adds TLS in front.")
 	}
 	home := url.URL{Scheme: "http", Host: listener.Addr().String(), Path: strings.TrimSuffix(path.Join("/", strings.TrimSpace(f.prefix)), "/") + "/"}

@@ -23,15 +23,21 @@ func (a *app) effectsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			kept, err := keptAnswers(ctx, pool, effect)
+			if err != nil {
+				return err
+			}
 			return show(a, effect, func(p *page) {
-				if effectFields(p, effect); effect.InDoubt {
+				effectFields(p, effect)
+				if keptAnswersTable(p, kept); effect.InDoubt {
 					howToResolve(p, effect)
 				}
 			})
 		}),
 	}
 	name.bind(showCmd)
-	return group("effects", "Search the ledger, and answer for calls in doubt", a.listEffectsCommand(), showCmd, a.resolveCommand())
+	return group("effects", "Search the ledger, and answer for calls in doubt", a.listEffectsCommand(), showCmd, a.resolveCommand(),
+		a.exportDoubtsCommand(), a.loadAnswersCommand(), a.clearCommand())
 }
 
 // effectName names an effect by two arguments, or by the key that its provider saw.
@@ -62,6 +68,7 @@ type effectQuery struct {
 	admin.EffectFilter
 	scope   string
 	inDoubt bool
+	doubts  admin.DoubtFilter
 }
 
 func (a *app) listEffectsCommand() *cobra.Command {
@@ -80,6 +87,9 @@ func (a *app) listEffectsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if q.inDoubt {
+			return showList(a, effects, "No effect matches.", doubtTable)
+		}
 		return showList(a, effects, "No effect matches.", effectTable)
 	})
 	flags := cmd.Flags()
@@ -89,6 +99,7 @@ func (a *app) listEffectsCommand() *cobra.Command {
 	flags.Var((*jobID)(&q.JobID), "job", "only effects that the job with this `id` wrote last, or waits for")
 	flags.StringVar(&q.State, "state", "", "only effects in this `state`: done, not_applied, calling, unknown")
 	flags.BoolVar(&q.inDoubt, "in-doubt", false, "only calls in doubt, oldest first")
+	doubtFlags(cmd, &q.doubts)
 	suggest(cmd, "state", admin.EffectDone, admin.EffectNotApplied, admin.EffectCalling, admin.EffectUnknown)
 	pagingFlags(cmd, &paging)
 	return cmd
@@ -96,7 +107,11 @@ func (a *app) listEffectsCommand() *cobra.Command {
 
 func (q *effectQuery) tidy() error {
 	q.State = strings.NewReplacer("-", "_", " ", "_").Replace(strings.ToLower(strings.TrimSpace(q.State)))
+	filtered := q.doubts != admin.DoubtFilter{}
+	q.inDoubt = q.inDoubt || filtered
 	switch {
+	case filtered && q.JobID != 0:
+		return usagef("--job does not go with --outlook, --since or --until")
 	case q.scope != "" && q.ScopePrefix != "":
 		return usagef("give either --scope or --scope-prefix, not both")
 	case q.inDoubt && q.State != "":
@@ -109,14 +124,15 @@ func (q *effectQuery) tidy() error {
 }
 
 func (q *effectQuery) fetch(ctx context.Context, pool *pgxpool.Pool, paging admin.Paging) (found admin.Page[admin.Effect], err error) {
-	if q.inDoubt && q.JobID == 0 && q.ScopePrefix == "" {
-		found, err = admin.ListInDoubt(ctx, pool, paging)
+	if q.inDoubt && q.JobID == 0 {
+		q.doubts.ScopePrefix, q.doubts.Key = q.ScopePrefix, q.Key
+		found, err = admin.FindInDoubt(ctx, pool, q.doubts, paging)
 	} else {
 		found, err = admin.ListEffects(ctx, pool, q.EffectFilter, paging)
 	}
 	// invoice:42 must not pass for invoice:4.
 	otherScope := func(e admin.Effect) bool { return q.scope != "" && e.Scope != q.scope }
-	sortedByScope := q.JobID == 0 && q.State != admin.EffectCalling && q.State != admin.EffectUnknown
+	sortedByScope := q.JobID == 0 && !q.inDoubt && q.State != admin.EffectCalling && q.State != admin.EffectUnknown
 	if sortedByScope && slices.ContainsFunc(found.Items, otherScope) {
 		found.Next = ""
 	}
@@ -136,21 +152,29 @@ func effectState(e admin.Effect) string {
 	return e.State
 }
 
-func effectTable(p *page, effects []admin.Effect) {
-	p.table("SCOPE,KEY,STATE,JOB,ATTEMPT,TOKEN,UPDATED,RESULT OR ERROR", rowsOf(effects, func(e admin.Effect) []string {
-		detail := safeJSON(string(e.Result))
-		if e.State != admin.EffectDone || e.ResultLost {
-			detail = e.LastError
-		} else if detail == "" && e.Method == "external" {
-			detail = "…"
-		}
-		job, attempt, token := number(e.JobID), number(e.Attempt), number(e.FencingToken)
-		if e.JobID == 0 && e.FencingToken == 0 {
-			job, attempt, token = "(caller)", "", ""
-		} else if e.JobID == 0 {
-			job = "(request)"
-		}
-		return []string{e.Scope, e.Key, effectState(e), job, attempt, token, moment(e.UpdatedAt), brief(detail)}
+const effectColumns = "SCOPE,KEY,STATE,JOB,ATTEMPT,TOKEN,UPDATED,RESULT OR ERROR"
+
+func effectTable(p *page, effects []admin.Effect) { p.table(effectColumns, rowsOf(effects, effectRow)) }
+
+func effectRow(e admin.Effect) []string {
+	detail := safeJSON(string(e.Result))
+	if e.State != admin.EffectDone || e.ResultLost {
+		detail = e.LastError
+	} else if detail == "" && e.Method == "external" {
+		detail = "…"
+	}
+	job, attempt, token := number(e.JobID), number(e.Attempt), number(e.FencingToken)
+	if e.JobID == 0 && e.FencingToken == 0 {
+		job, attempt, token = "(caller)", "", ""
+	} else if e.JobID == 0 {
+		job = "(request)"
+	}
+	return []string{e.Scope, e.Key, effectState(e), job, attempt, token, moment(e.UpdatedAt), brief(detail)}
+}
+
+func doubtTable(p *page, calls []admin.Effect) {
+	p.table(effectColumns+",OUTLOOK,REVISION", rowsOf(calls, func(e admin.Effect) []string {
+		return append(effectRow(e), string(e.Outlook), display.Revision(e.UpdatedAt))
 	}))
 }
 
@@ -187,16 +211,21 @@ func effectFields(p *page, e admin.Effect) {
 	}
 	p.field("Last error", e.LastError)
 	p.field("Parked jobs", joinIDs(e.ParkedJobs))
+	p.field("Outlook", display.Outlook(e.Outlook, len(e.WaitingJobs)))
+	p.field("Result's shape", e.ResultShape)
+	if e.InDoubt {
+		p.field("Revision", display.Revision(e.UpdatedAt))
+	}
 	if len(e.Resolutions) > 0 {
 		p.heading("Answers")
-		p.table("TIME,ANSWER,ROLE,IDEMPOTENCY KEY,NOTE", rowsOf(e.Resolutions, func(r admin.Resolution) []string {
-			return []string{moment(r.At), string(r.Outcome), r.Role, r.IdempotencyKey, r.Note}
+		p.table("TIME,ANSWER,OPERATOR,ROLE,IDEMPOTENCY KEY,NOTE", rowsOf(e.Resolutions, func(r admin.Resolution) []string {
+			return []string{moment(r.At), string(r.Outcome), r.Operator, r.Role, r.IdempotencyKey, r.Note}
 		}))
 	}
 }
 
 func howToResolve(p *page, e admin.Effect) {
-	command := "  " + p.program + " effects resolve --idempotency-key " + shellWord(e.IdempotencyKey)
+	command := "  " + p.program + " effects resolve --idempotency-key " + shellWord(e.IdempotencyKey) + " --seen " + display.Revision(e.UpdatedAt)
 	p.heading("Ask the provider what became of the call in doubt, then answer:")
 	p.line("%s --happened --result JSON", command)
 	if !e.ResultLost {

@@ -131,7 +131,7 @@ func jobPast(p *page, job admin.JobDetail) {
 	})
 	if len(actions) > 0 {
 		p.heading("Operators' actions")
-		p.table("TIME,ACTION,NOTE", rowsOf(actions, func(e admin.Event) []string { return []string{moment(e.At), e.Name, e.Message} }))
+		p.table("TIME,ACTION,NOTE,OPERATOR", rowsOf(actions, func(e admin.Event) []string { return []string{moment(e.At), e.Name, e.Message, e.Operator} }))
 	}
 	if len(job.Effects) > 0 {
 		p.heading("Effects")

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,7 +76,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 		if url := root.Flag("database-url"); url.Changed && a.databaseURL == "" && a.getenv("DATABASE_URL") != "" {
 			return usagef("--database-url is empty; leave it out to use DATABASE_URL")
 		}
-		cmd.SetContext(admin.WithOperator(cmd.Context(), cmp.Or(a.operator, a.getenv("FENCEPOST_OPERATOR"), a.getenv("USER"), a.getenv("USERNAME"))))
+		cmd.SetContext(a.signed(cmd))
 		if flag := root.Flag("schema"); flag.Changed {
 			if a.schema = new(store.SchemaNamed(flag.Value.String())); a.schema.Err() != nil {
 				return usagef("--schema: %w", a.schema.Err())
@@ -140,7 +139,7 @@ what they store.`,
 	flags.BoolVar(&a.json, "json", false, "print JSON instead of tables")
 	flags.BoolVarP(&a.yes, "yes", "y", false, "do not ask before a bulk or destructive action")
 	root.AddCommand(a.statsCommand(), a.doctorCommand(), a.jobsCommand(), a.effectsCommand(), a.queuesCommand(),
-		a.schedulesCommand(), a.enqueueCommand(), a.signalCommand(), a.eraseCommand(), a.migrateCommand(), a.dashboardCommand())
+		a.schedulesCommand(), a.enqueueCommand(), a.signalCommand(), a.eraseCommand(), a.auditCommand(), a.migrateCommand(), a.dashboardCommand())
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
@@ -148,6 +147,7 @@ what they store.`,
 			requireSubcommand(cmd)
 		}
 	}
+	offerNotes(root)
 	checkValues(root)
 	root.SetFlagErrorFunc(flagError)
 	return root

@@ -130,7 +130,7 @@ func (c *each) open(ctx context.Context, read func(lt *ledgerTx, existing []*ite
 	n := len(c.sorted)
 	p := store.OpenEffectsParams{
 		Key: c.Key, Method: c.method, JobIds: make([]int64, n), FencingTokens: make([]int64, n), LeaseTokens: make([]int64, n),
-		Attempts: make([]int32, n), Scopes: make([]string, n), Tags: string(c.tags),
+		Attempts: make([]int32, n), Scopes: make([]string, n), Tags: string(c.tags), ResultShape: c.resultShape,
 	}
 	for i, it := range c.sorted {
 		w := it.owner.Writer()
@@ -208,6 +208,6 @@ func keepAll(ctx context.Context, users store.KeepEffectsParams) store.Step {
 // single returns the call that the item would be by itself.
 func (c *each) single(it *item) *effect {
 	e := &effect{Request: c.Request, owner: it.owner, env: c.env, keys: c.keys, writer: it.owner.Writer(), method: c.method, tags: c.tags}
-	e.Scope = it.scope
+	e.Scope, e.resultShape = it.scope, c.resultShape
 	return e
 }

@@ -60,6 +60,8 @@ type effect struct {
 	tags   input.Tags
 	// each is true for a call with many items. Its Scope is then the first item's.
 	each bool
+	// resultShape outlines what an external call returns, for an operator who has to answer for it.
+	resultShape string
 	// replayed is set once the call has found its work already done.
 	replayed bool
 	// stale is set once the call has been reported as a stale write.

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/fencepost-go/fencepost/internal/job"
+	"github.com/fencepost-go/fencepost/internal/shape"
 	"github.com/fencepost-go/fencepost/internal/store"
 	"github.com/fencepost-go/fencepost/retry"
 )
@@ -28,7 +29,7 @@ func External[T any](ctx context.Context, req Request, fn func(context.Context, 
 	if err != nil {
 		return zero, err
 	}
-	e.Isolation = pgx.ReadCommitted
+	e.Isolation, e.resultShape = pgx.ReadCommitted, shape.Of[T]()
 	// The row cannot tell a call that this claim is making from one that it made.
 	endTurn, err := e.owner.Calls().takeTurn(ctx, ID(e.id()))
 	if err != nil {
@@ -125,7 +126,7 @@ func (t *try) decide(ctx context.Context, row store.GetEffectRow, decodeProblem 
 	return append(e.keepFor(ctx, row, row.JobID), func(q *store.Queries) error {
 		return q.CallAgain(ctx, store.CallAgainParams{
 			JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, Attempt: w.Attempt, Scope: id.Scope, Key: id.Key,
-			IdleMs: e.idleMillis(), Tags: string(e.tags),
+			IdleMs: e.idleMillis(), Tags: string(e.tags), ResultShape: e.resultShape,
 		})
 	}), nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/internal/job"
+	"github.com/fencepost-go/fencepost/internal/shape"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
@@ -70,7 +71,7 @@ func ExternalEach[T, R any](ctx context.Context, req Request, items []T, scope f
 	if c == nil {
 		return slices.Repeat([]Outcome[R]{{Err: err}}, len(items)), err
 	}
-	c.Isolation = pgx.ReadCommitted
+	c.Isolation, c.resultShape = pgx.ReadCommitted, shape.Of[R]()
 	x := &externalEach[R]{each: c, outcomes: make(map[*item]Outcome[R], len(c.sorted))}
 	outcomes, err := trace(ctx, c.effect, ExternalBefore, ExternalAfter, func(ctx context.Context) ([]Outcome[R], error) {
 		for _, it := range c.sorted {

@@ -79,36 +79,28 @@ func (q *Queries) AdminAuditEntries(ctx context.Context, arg AdminAuditEntriesPa
 	return items, nil
 }
 
-const adminClearReports = `-- name: AdminClearReports :many
-UPDATE fencepost.audit_log a SET uncleared = false
-WHERE a.uncleared AND a.scope = $1::text AND a.key = $2::text AND a.id <= $3::bigint
-RETURNING a.id
+const adminClearReport = `-- name: AdminClearReport :one
+UPDATE fencepost.audit_log a SET uncleared = false WHERE a.id = $1::bigint AND a.uncleared
+RETURNING a.job_ids, coalesce(a.scope, '')::text AS scope, coalesce(a.key, '')::text AS key, coalesce(a.idempotency_key, '')::text AS idempotency_key
 `
 
-type AdminClearReportsParams struct {
-	Scope string
-	Key   string
-	ID    int64
+type AdminClearReportRow struct {
+	JobIds         []int64
+	Scope          string
+	Key            string
+	IdempotencyKey string
 }
 
-func (q *Queries) AdminClearReports(ctx context.Context, arg AdminClearReportsParams) ([]int64, error) {
-	rows, err := q.db.Query(ctx, adminClearReports, arg.Scope, arg.Key, arg.ID)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var items []int64
-	for rows.Next() {
-		var id int64
-		if err := rows.Scan(&id); err != nil {
-			return nil, err
-		}
-		items = append(items, id)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return items, nil
+func (q *Queries) AdminClearReport(ctx context.Context, id int64) (AdminClearReportRow, error) {
+	row := q.db.QueryRow(ctx, adminClearReport, id)
+	var i AdminClearReportRow
+	err := row.Scan(
+		&i.JobIds,
+		&i.Scope,
+		&i.Key,
+		&i.IdempotencyKey,
+	)
+	return i, err
 }
 
 const adminJobStates = `-- name: AdminJobStates :many

@@ -55,6 +55,7 @@ SELECT e.scope, e.key, (e.erased IS NOT NULL)::boolean AS erased,
     coalesce(e.idempotency_key, '')::text AS idempotency_key, coalesce(e.tries, 0)::integer AS tries,
     coalesce(e.last_error, '')::text AS last_error, e.parked_jobs, coalesce(e.resolutions, '[]')::text AS resolutions,
     coalesce(e.result_shape, '')::text AS result_shape,
+    (e.resolutions IS NOT NULL AND (SELECT bool_or(a.uncleared) FROM fencepost.audit_log a WHERE a.scope = e.scope AND a.key = e.key) IS TRUE)::boolean AS may_be_twice,
     coalesce(CASE WHEN $1::boolean OR pg_column_size(e.result) <= 2000 THEN e.result::text END, '')::text AS result,
     (e.method = 'external' AND e.state = 'done' AND e.result IS NULL)::boolean AS result_lost, coalesce(e.undone, false)::boolean AS undone,
     coalesce(CASE WHEN e.job_id = 0 AND e.fencing_token > 0 THEN e.request END, '')::text AS request,
@@ -95,6 +96,7 @@ type AdminEffectsRow struct {
 	ParkedJobs     []int64
 	Resolutions    string
 	ResultShape    string
+	MayBeTwice     bool
 	Result         string
 	ResultLost     bool
 	Undone         bool
@@ -130,6 +132,7 @@ func (q *Queries) AdminEffects(ctx context.Context, arg AdminEffectsParams) ([]A
 			&i.ParkedJobs,
 			&i.Resolutions,
 			&i.ResultShape,
+			&i.MayBeTwice,
 			&i.Result,
 			&i.ResultLost,
 			&i.Undone,

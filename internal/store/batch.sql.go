@@ -109,22 +109,23 @@ const openEffects = `-- name: OpenEffects :one
 
 WITH taken AS (
     INSERT INTO fencepost.side_effects (job_id, fencing_token, lease_token, attempt, scope, key, method, state,
-        idempotency_key, tries, first_try_at, held_until, tags, request)
+        idempotency_key, tries, first_try_at, held_until, result_shape, tags, request)
     SELECT item.job_id, item.fencing_token, item.lease_token, item.attempt, item.scope, $2::text, $3::text,
         CASE $3::text WHEN 'once' THEN 'done' ELSE 'calling' END, item.idempotency_key,
         CASE $3::text WHEN 'external' THEN 1 END,
         CASE $3::text WHEN 'external' THEN statement_timestamp() END,
         CASE WHEN item.job_id = 0 AND $3::text = 'external'
             THEN statement_timestamp() + $1::integer * interval '1 millisecond' END,
-        string_to_array(nullif($4::text, ''), chr(10)),
+        nullif($4::text, ''),
+        string_to_array(nullif($5::text, ''), chr(10)),
         CASE WHEN item.job_id = 0 AND item.fencing_token > 0 THEN fencepost.request_of(item.lease_token) END
     FROM (
-        SELECT unnest($5::bigint[]) AS job_id, unnest($6::bigint[]) AS fencing_token,
-            unnest($7::bigint[]) AS lease_token, unnest($8::integer[]) AS attempt,
-            unnest($9::text[]) AS scope, unnest($10::text[]) AS idempotency_key
+        SELECT unnest($6::bigint[]) AS job_id, unnest($7::bigint[]) AS fencing_token,
+            unnest($8::bigint[]) AS lease_token, unnest($9::integer[]) AS attempt,
+            unnest($10::text[]) AS scope, unnest($11::text[]) AS idempotency_key
     ) item
-    WHERE (SELECT fencepost.enter_ledger(($5::bigint[])[1], ($6::bigint[])[1],
-        ($7::bigint[])[1], $1::integer)) > interval '0'
+    WHERE (SELECT fencepost.enter_ledger(($6::bigint[])[1], ($7::bigint[])[1],
+        ($8::bigint[])[1], $1::integer)) > interval '0'
     ON CONFLICT (scope, key) DO NOTHING
     RETURNING scope, fencing_token
 )
@@ -138,6 +139,7 @@ type OpenEffectsParams struct {
 	IdleMs          int32
 	Key             string
 	Method          string
+	ResultShape     string
 	Tags            string
 	JobIds          []int64
 	FencingTokens   []int64
@@ -162,6 +164,7 @@ func (q *Queries) OpenEffects(ctx context.Context, arg OpenEffectsParams) (OpenE
 		arg.IdleMs,
 		arg.Key,
 		arg.Method,
+		arg.ResultShape,
 		arg.Tags,
 		arg.JobIds,
 		arg.FencingTokens,
