@@ -3,7 +3,6 @@ package admin
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/fencepost-go/fencepost/internal/store"
 )
@@ -11,106 +10,129 @@ import (
 // batch is how many jobs one transaction of a bulk action changes.
 const batch = 500
 
-// Selection is a counted set of jobs, for [CancelJobs] and [RetryJobs]. It is
-// plain data, and can go through a confirmation form and back.
-type Selection struct {
-	JobFilter
-	// AsOf leaves out jobs that were enqueued, started, retried or finished after it.
-	AsOf time.Time `json:"as_of"`
-	// Count is how many jobs matched. An action takes no more, lowest ids first.
-	Count int64 `json:"count"`
-}
-
-// BulkResult is what a bulk action did. Jobs that had left the selection, by
-// changing state or being pruned, are in neither field.
+// BulkResult is what a bulk action did. Each job that it came to is in one of the fields.
 type BulkResult struct {
 	Changed int64     `json:"changed"`
 	Refused []Refusal `json:"refused,omitempty"`
+	Skipped Skipped   `json:"skipped,omitzero"`
 }
 
-// SelectJobs counts the jobs that match a filter, which must name a state. It
-// stops at limit unless that is zero, and an action then takes the oldest so many.
-// The count is exact, so unlike other reads it can take longer the more jobs are
-// in that state or, with a tag, have that tag.
-func SelectJobs(ctx context.Context, db DB, filter JobFilter, limit int) (Selection, error) {
-	settings := scanSettings
-	if limit < 0 {
-		return Selection{}, refuse(ErrInvalid, "limit is %d; it must be positive, or zero for none", limit)
-	} else if limit > 0 {
-		settings = sampleSettings
-	}
-	f, err := filter.tidy()
-	if err != nil {
-		return Selection{}, err
-	}
-	if f.State == "" {
-		return Selection{}, refuse(ErrInvalid, "a bulk action needs a state, such as dead or queued")
-	}
-	return transact(ctx, db, settings, func(q *store.Queries) (Selection, error) {
-		now, err := q.AdminNow(ctx)
-		if err != nil {
-			return Selection{}, err
-		}
-		found, err := selectJobs(ctx, q, f.Tag, store.AdminSelectJobsParams{State: f.State, Kind: f.Kind, Queue: f.Queue, AsOf: now, StopAt: int64(limit)})
-		return Selection{f, now, found.Total}, err
-	})
+// Skipped counts the jobs that a bulk action left alone, by what had become of them since they were counted.
+type Skipped struct {
+	// AlreadyDone counts those that the same action had been taken on.
+	AlreadyDone int64 `json:"already_done,omitempty"`
+	Completed   int64 `json:"completed,omitempty"`
+	Pruned      int64 `json:"pruned,omitempty"`
+	// Changed counts those that an operator had done something else to, or that the action no longer applies to.
+	Changed int64 `json:"changed,omitempty"`
 }
 
-// CancelJobs is [Cancel] for a selection. On a pool or connection it commits 500
-// jobs at a time, and after an error the result tells what was committed.
+// Add returns the sum of two results.
+func (r BulkResult) Add(other BulkResult) BulkResult {
+	a, b := r.Skipped, other.Skipped
+	return BulkResult{r.Changed + other.Changed, slices.Concat(r.Refused, other.Refused),
+		Skipped{a.AlreadyDone + b.AlreadyDone, a.Completed + b.Completed, a.Pruned + b.Pruned, a.Changed + b.Changed}}
+}
+
+// CancelJobs is [Cancel] for a selection. It also takes the jobs that have had more attempts since
+// they were counted. On a pool or connection it commits 500 jobs at a time. After an error
+// the result tells what was committed, and it is safe to pass the same selection again.
 func CancelJobs(ctx context.Context, db DB, selection Selection, note string) (BulkResult, error) {
-	return cancelling.many(ctx, db, selection, note)
+	return bulk{cancelling, "cancelled_by_operator"}.run(ctx, db, selection, note)
 }
 
 // RetryJobs is [Retry] for a selection, in batches like [CancelJobs]. A job whose
 // unique key is taken is listed in the result, and the others go on.
 func RetryJobs(ctx context.Context, db DB, selection Selection, note string) (BulkResult, error) {
-	return retrying.many(ctx, db, selection, note)
+	return bulk{retrying, "retried"}.run(ctx, db, selection, note)
 }
 
-func (a action) many(ctx context.Context, db DB, s Selection, note string) (total BulkResult, err error) {
+// RunJobsNow is [RunNow] for a selection, in batches like [CancelJobs]. It skips waiting jobs, and so ends no sleep.
+func RunJobsNow(ctx context.Context, db DB, selection Selection, note string) (BulkResult, error) {
+	return bulk{makingDue, "run_now"}.run(ctx, db, selection, note)
+}
+
+// A bulk is an action on a selection, with the event that it leaves in a job's history.
+type bulk struct {
+	action action
+	event  string
+}
+
+func (b bulk) run(ctx context.Context, db DB, s Selection, note string) (total BulkResult, err error) {
 	if s.JobFilter, err = s.tidy(); err != nil {
 		return total, err
 	}
 	switch {
 	case s.AsOf.IsZero() || s.Count < 0 || s.State == "":
 		return total, refuse(ErrInvalid, "the selection lacks its state, time or count; get it from SelectJobs")
-	case !slices.Contains(a.states, s.State):
-		return total, refuse(ErrWrongState, "the selected jobs are %s; %s", s.State, a.rule)
+	case !slices.Contains(b.action.states, s.stored().State):
+		return total, refuse(ErrWrongState, "the selected jobs are %s; %s", s.State, b.action.rule)
 	}
 	if err := checkNote(note); err != nil {
 		return total, err
 	}
-	found, err := transact(ctx, db, scanSettings, func(q *store.Queries) (store.AdminSelectJobsRow, error) {
-		return selectJobs(ctx, q, s.Tag, store.AdminSelectJobsParams{State: s.State, Kind: s.Kind, Queue: s.Queue, AsOf: s.AsOf, Most: s.Count})
-	})
+	if s.IDs == "" && s.Count > 0 {
+		found, err := s.selectJobs(ctx, db, s.AsOf, 0)
+		if err != nil {
+			return total, err
+		}
+		s.IDs, s.Count = found.IDs, min(s.Count, found.Count)
+	}
+	all, err := s.ids()
 	if err != nil {
 		return total, err
 	}
 	size := batch
 	if inTransaction(db) {
 		// One savepoint, so that giving way to another transaction frees every lock.
-		size = max(1, len(found.Ids))
+		size = max(1, len(all))
 	}
-	for ids := range slices.Chunk(found.Ids, size) {
-		done, err := write(ctx, db, func(q *store.Queries) (BulkResult, error) { return a.some(ctx, q, s, ids, note) })
+	for ids := range slices.Chunk(all, size) {
+		done, err := write(ctx, db, func(q *store.Queries) (BulkResult, error) { return b.some(ctx, q, s, ids, note) })
 		if err != nil {
 			return total, err
 		}
-		total = BulkResult{total.Changed + done.Changed, append(total.Refused, done.Refused...)}
+		total = total.Add(done)
 	}
 	return total, nil
 }
 
-func (a action) some(ctx context.Context, q *store.Queries, s Selection, ids []int64, note string) (BulkResult, error) {
+func (b bulk) some(ctx context.Context, q *store.Queries, s Selection, ids []int64, note string) (done BulkResult, err error) {
 	jobs, err := q.AdminLockJobs(ctx, ids)
 	if err != nil {
-		return BulkResult{}, err
+		return done, err
 	}
-	jobs = slices.DeleteFunc(jobs, func(j lockedJob) bool { return j.State != s.State || j.Since.After(s.AsOf) })
+	rows, err := q.AdminJobsSince(ctx, store.AdminJobsSinceParams{Ids: ids, AsOf: s.AsOf})
+	if err != nil {
+		return done, err
+	}
+	since := map[int64]store.AdminJobsSinceRow{}
+	for _, r := range rows {
+		since[r.ID] = r
+	}
+	done.Skipped.Pruned = int64(len(ids) - len(jobs))
+	jobs = slices.DeleteFunc(jobs, func(j lockedJob) bool { return b.skip(&done.Skipped, s, j, since[j.ID]) })
 	if len(jobs) == 0 {
-		return BulkResult{}, nil
+		return done, nil
 	}
-	refused, err := a.run(ctx, q, jobs, note)
-	return BulkResult{int64(len(jobs) - len(refused)), refused}, err
+	done.Refused, err = b.action.run(ctx, q, jobs, note)
+	done.Changed = int64(len(jobs) - len(done.Refused))
+	return done, err
+}
+
+// skip counts a job that must be left alone. Another attempt is no reason, but another operator's decision is.
+func (b bulk) skip(skipped *Skipped, s Selection, j lockedJob, since store.AdminJobsSinceRow) bool {
+	hadEnded := s.State == StateDead || s.State == StateCancelled
+	switch {
+	case since.Event == b.event:
+		skipped.AlreadyDone++
+	case j.State == StateCompleted:
+		skipped.Completed++
+	case since.Event != "" && since.Event != "run_now", !slices.Contains(b.action.states, j.State),
+		hadEnded && (j.State != s.State || since.Ended), since.Waiting && b.action.name == makingDue.name:
+		skipped.Changed++
+	default:
+		return false
+	}
+	return true
 }

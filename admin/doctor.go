@@ -1,12 +1,14 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/fencepost-go/fencepost/internal/display"
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
@@ -24,7 +26,7 @@ const (
 
 // Finding is one result of [Doctor].
 type Finding struct {
-	// Check is "schema", "grants", "triggers", "citus", "eviction", "snapshots", "bloat", "unserved",
+	// Check is "schema", "grants", "triggers", "citus", "eviction", "snapshots", "bloat", "workers", "unserved", "failing",
 	// "in_doubt", "late_reports", "dead", "stuck_slots", "blocked_keys", "schedules", "settings" or "job_checks".
 	Check    string   `json:"check"`
 	Severity Severity `json:"severity"`
@@ -55,7 +57,9 @@ var checks = []check{
 	{"eviction", "this role can end the backends of frozen workers", false, checkEviction},
 	{"snapshots", "nothing holds an old snapshot", false, checkSnapshots},
 	{"bloat", "vacuum is keeping up", true, checkBloat},
+	{"workers", "a worker is live, or none has run yet", true, checkWorkers},
 	{"unserved", "every kind with due jobs has a live worker", true, checkUnserved},
+	{"failing", "no kind keeps failing", true, checkFailing},
 	{"encryption", "no program is known to lack the encryption keys", true, checkEncryption},
 	{"in_doubt", "no call is in doubt", true, checkInDoubt},
 	{"late_reports", "no call may have happened twice", true, checkLateReports},
@@ -213,8 +217,8 @@ func checkInDoubt(ctx context.Context, db DB) ([]Finding, error) {
 func checkDead(ctx context.Context, db DB) ([]Finding, error) {
 	latest, err := ListJobs(ctx, db, JobFilter{State: StateDead}, Paging{Limit: 1})
 	return collect(latest.Items, func(j Job) Finding {
-		return warning(`List them with "fencepost jobs list --state dead", fix the cause, and retry or cancel them.`,
-			"there are dead jobs; the latest is job %d, of kind %q", j.ID, j.Kind)
+		return warning(`See their errors with "fencepost jobs failures", fix the cause, and retry or cancel them.`,
+			"there are dead jobs; the latest is job %d, of kind %q: %s", j.ID, j.Kind, cmp.Or(display.Web.Error(j.LastError), "no error was stored"))
 	}), err
 }
 

@@ -12,11 +12,16 @@ import (
 
 // JobFilter picks jobs. An empty field matches all.
 type JobFilter struct {
+	// State is a state, or the status of a queued job, such as "retrying".
 	State string `json:"state,omitempty"`
 	Kind  string `json:"kind,omitempty"`
 	Queue string `json:"queue,omitempty"`
 	// Tag matches the jobs that have it among their tags.
 	Tag string `json:"tag,omitempty"`
+	// Error is the key of a [FailureGroup], from its Filter.
+	Error string `json:"error,omitempty"`
+	// Search matches an id, kind, tag, unique key or value in the args, as [Search] does.
+	Search string `json:"search,omitempty"`
 }
 
 func (f JobFilter) tidy() (JobFilter, error) {
@@ -24,8 +29,17 @@ func (f JobFilter) tidy() (JobFilter, error) {
 	if f.State = strings.ToLower(strings.TrimSpace(f.State)); f.State == "canceled" {
 		f.State = StateCancelled
 	}
-	if !slices.Contains([]string{"", StateQueued, StateRunning, StateCompleted, StateDead, StateCancelled}, f.State) {
-		return f, refuse(ErrInvalid, "state %.40q must be queued, running, completed, dead or cancelled", f.State)
+	if !slices.Contains([]string{"", StateQueued, StateRunning, StateCompleted, StateDead, StateCancelled}, f.stored().State) {
+		return f, refuse(ErrInvalid, "state %.40q must be queued, running, completed, dead or cancelled, or else due, retrying, scheduled or waiting", f.State)
+	}
+	f.Error, f.Search = strings.ToLower(strings.TrimSpace(f.Error)), strings.TrimSpace(f.Search)
+	if strings.Trim(f.Error, "0123456789abcdef") != "" {
+		return f, refuse(ErrInvalid, "error %.40q must be the key of a group of failures, not the error's text", f.Error)
+	}
+	if f.Search != "" {
+		if err := invalid(input.Key("the search text", f.Search)); err != nil {
+			return f, err
+		}
 	}
 	return f, invalid(optionalLabel("kind", f.Kind), optionalLabel("queue", f.Queue), optionalLabel("tag", f.Tag))
 }
@@ -49,7 +63,7 @@ func ListJobs(ctx context.Context, db DB, filter JobFilter, paging Paging) (Page
 		return Page[Job]{}, err
 	}
 	start := position{ID: math.MaxInt64}
-	if f.State == StateQueued && f.Tag == "" {
+	if f.stored().State == StateQueued && f.Tag == "" {
 		start = position{Kind: f.Kind, Lane: f.Queue, Priority: aboveAll}
 	}
 	limit, start, err := paging.open(start)
@@ -57,20 +71,32 @@ func ListJobs(ctx context.Context, db DB, filter JobFilter, paging Paging) (Page
 		return Page[Job]{}, err
 	}
 	return read(ctx, db, func(q *store.Queries) (Page[Job], error) {
-		found, next, err := walk(start, limit, func(at position) (leg, error) { return f.step(ctx, q, at) })
-		// An empty id list satisfies any partial index, which the planner may then scan whole.
-		if err != nil || len(found) == 0 {
-			return Page[Job]{[]Job{}, next}, err
+		found, next, err := walk(start, limit, func(at position) (leg, error) { return f.refinedStep(ctx, q, at) })
+		if err != nil {
+			return Page[Job]{}, err
 		}
-		rows, err := q.AdminJobs(ctx, store.AdminJobsParams{Ids: collect(found, func(p position) int64 { return p.ID })})
+		jobs, err := loadJobs(ctx, q, collect(found, func(p position) int64 { return p.ID }))
 		// A job may have moved on since the walk saw it.
-		rows = slices.DeleteFunc(rows, func(r store.AdminJobsRow) bool { return f.State != "" && r.State != f.State })
-		jobs := collect(rows, newJob)
-		if err == nil {
-			err = addOpenWaits(ctx, q, jobs)
-		}
+		jobs = slices.DeleteFunc(jobs, func(j Job) bool { return f.State != "" && j.State != f.State && j.Status != f.State })
 		return Page[Job]{jobs, next}, err
 	})
+}
+
+// loadJobs returns the jobs as a list shows them, in the order given.
+func loadJobs(ctx context.Context, q *store.Queries, ids []int64) ([]Job, error) {
+	// An empty id list satisfies any partial index, which the planner may then scan whole.
+	if len(ids) == 0 {
+		return []Job{}, nil
+	}
+	rows, err := q.AdminJobs(ctx, store.AdminJobsParams{Ids: ids})
+	jobs := collect(rows, newJob)
+	if err == nil {
+		err = addOpenWaits(ctx, q, jobs)
+	}
+	if err == nil {
+		err = addPauses(ctx, q, jobs)
+	}
+	return jobs, err
 }
 
 const (

@@ -60,6 +60,9 @@ type Job struct {
 	TickAt time.Time `json:"tick_at,omitzero"`
 	// Status is "due", "scheduled", "retrying" or "waiting" for a queued job, and otherwise its State.
 	Status string `json:"status"`
+	// Paused is true for a queued job whose queue is paused. PausedUntil is zero if the pause lasts until [Resume].
+	Paused      bool      `json:"paused,omitempty"`
+	PausedUntil time.Time `json:"paused_until,omitzero"`
 	// WaitingFor holds a waiting job's open waits; in a list, up to ten. If none has a deadline, RunAt is a century away.
 	WaitingFor []Wait `json:"waiting_for,omitempty"`
 	// Progress is nil if the job has reported none.
@@ -97,7 +100,7 @@ type JobDetail struct {
 // Event is an entry in a job's history.
 type Event struct {
 	// Name is how an attempt ended, such as "lease_expired", or one of
-	// "cancelled_by_operator", "retried", "run_now" and "resolved".
+	// "cancelled_by_operator", "retried", "run_now", "rescheduled" and "resolved".
 	Name         string    `json:"event"`
 	At           time.Time `json:"at"`
 	FencingToken int64     `json:"token"`
@@ -130,7 +133,11 @@ func GetJob(ctx context.Context, db DB, id int64) (JobDetail, error) {
 		if err != nil {
 			return d, err
 		}
-		d.Job, d.Result = newJob(row), rawJSON(row.Result)
+		jobs := []Job{newJob(row)}
+		if err := addPauses(ctx, q, jobs); err != nil {
+			return d, err
+		}
+		d.Job, d.Result = jobs[0], rawJSON(row.Result)
 		if err := json.Unmarshal([]byte(row.History), &d.History); err != nil {
 			return d, fmt.Errorf("the history of job %d: %w", id, err)
 		}

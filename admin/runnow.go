@@ -14,8 +14,10 @@ import (
 // A job in another state gives [ErrWrongState]. So does one that waits only for
 // signals or children, since it would just wait again: see [SendSignal].
 func RunNow(ctx context.Context, db DB, id int64, note string) error {
-	return action{"run_now", []string{StateQueued}, "only a queued job can be run now", runNow}.one(ctx, db, id, note)
+	return action{makingDue.name, makingDue.states, makingDue.rule, runNow}.one(ctx, db, id, note)
 }
+
+var makingDue = action{"run_now", []string{StateQueued}, "only a queued job can be run now", makeDue}
 
 func runNow(ctx context.Context, q *store.Queries, jobs []lockedJob, note string) ([]Refusal, error) {
 	row, err := jobRow(ctx, q, jobs[0].ID, false)
@@ -25,7 +27,11 @@ func runNow(ctx context.Context, q *store.Queries, jobs []lockedJob, note string
 	if err != nil {
 		return nil, err
 	}
-	if err := q.AdminRunNow(ctx, store.AdminRunNowParams{ID: row.ID, Note: strings.TrimSpace(note)}); err != nil {
+	return makeDue(ctx, q, jobs, note)
+}
+
+func makeDue(ctx context.Context, q *store.Queries, jobs []lockedJob, note string) ([]Refusal, error) {
+	if err := q.AdminRunNow(ctx, store.AdminRunNowParams{Ids: jobIDs(jobs), Note: strings.TrimSpace(note)}); err != nil {
 		return nil, err
 	}
 	return nil, q.Wake(ctx, "work")

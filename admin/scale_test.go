@@ -67,12 +67,17 @@ func TestReadsDoBoundedWork(t *testing.T) {
 		for _, f := range []admin.EffectFilter{{}, {ScopePrefix: "invoice:9"}, {Key: "rare"}, {JobID: 7}, {State: "calling"}, {State: "not_applied"}} {
 			measure(fmt.Sprint("effects ", f), 12_000, func(db admin.DB) error { return try(admin.ListEffects(ctx, db, f, admin.Paging{})).err })
 		}
+		measure("retrying", 22_000, func(db admin.DB) error {
+			return try(admin.ListJobs(ctx, db, admin.JobFilter{State: "retrying"}, admin.Paging{})).err
+		})
+		measure("search", 40_000, func(db admin.DB) error { return try(admin.Search(ctx, db, "absent 7", "")).err })
+		measure("failures", 26_000, func(db admin.DB) error { return try(admin.GroupFailures(ctx, db)).err })
 		measure("job", 12_000, func(db admin.DB) error { return try(admin.GetJob(ctx, db, 7)).err })
 		measure("call", 100, func(db admin.DB) error { return try(admin.GetCall(ctx, db, "fp-7")).err })
 		measure("in doubt", 1000, func(db admin.DB) error { return try(admin.ListInDoubt(ctx, db, admin.Paging{})).err })
 		measure("count in doubt", 12_000, func(db admin.DB) error { return try(admin.CountInDoubt(ctx, db)).err })
 		measure("stats", 90_000, func(db admin.DB) error { return try(admin.Stats(ctx, db)).err })
-		measure("doctor", 120_000, func(db admin.DB) error { return try(admin.Doctor(ctx, db)).err })
+		measure("doctor", 140_000, func(db admin.DB) error { return try(admin.Doctor(ctx, db)).err })
 	}
 
 	var due, scheduled, dead admin.Count

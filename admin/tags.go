@@ -18,14 +18,3 @@ func (f JobFilter) stepTagged(ctx context.Context, q *store.Queries, at position
 	}
 	return l, err
 }
-
-// selectJobs reads through the tag's jobs if there is a tag, and otherwise through those of the state.
-func selectJobs(ctx context.Context, q *store.Queries, tag string, p store.AdminSelectJobsParams) (store.AdminSelectJobsRow, error) {
-	if tag == "" {
-		return q.AdminSelectJobs(ctx, p)
-	}
-	found, err := q.AdminSelectTagged(ctx, store.AdminSelectTaggedParams{
-		Tag: tag, State: p.State, Kind: p.Kind, Queue: p.Queue, AsOf: p.AsOf, StopAt: p.StopAt, Most: p.Most,
-	})
-	return store.AdminSelectJobsRow(found), err
-}

@@ -31,3 +31,17 @@ func workers(ctx context.Context, q *store.Queries) ([]Worker, error) {
 		return Worker{r.ID, r.Host, int(r.Pid), r.StartedAt, r.SeenAt, r.Kinds, r.Queues, int(r.Concurrency), int(r.Running), int(r.Stuck)}
 	}), err
 }
+
+func checkWorkers(ctx context.Context, db DB) ([]Finding, error) {
+	return read(ctx, db, func(q *store.Queries) ([]Finding, error) {
+		fleet, err := workers(ctx, q)
+		if err != nil || len(fleet) > 0 {
+			return nil, err
+		}
+		known, err := q.AdminKnownQueues(ctx)
+		if len(known) == 0 {
+			return nil, err
+		}
+		return []Finding{warning("Start a worker. If one should be running, read its log.", "no worker is live, so no job will start and no schedule will tick")}, err
+	})
+}

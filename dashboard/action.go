@@ -5,8 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
-	"slices"
-	"strconv"
+	"strings"
 
 	"github.com/fencepost-go/fencepost/admin"
 )
@@ -24,7 +23,11 @@ type question struct {
 	page
 	Consequences []string
 	Facts        []fact
-	// Fields names the inputs: "note", "result" (with a note), "payload", "length" or none.
+	// Warnings stand out above the consequences, and Other leads to another form of the question.
+	Warnings []string
+	Other    link
+	Inputs   []textInput
+	// Fields names the inputs: "note", "result" (with a note), "payload" or none.
 	Fields string
 	// Hidden pins the action to what the page showed.
 	Hidden map[string]string
@@ -42,6 +45,12 @@ type question struct {
 }
 
 type fact struct{ Name, Value string }
+
+// A textInput is a field of one line, with the values that the browser offers for it.
+type textInput struct {
+	Name, Label, Hint string
+	Suggestions       []string
+}
 
 func ask(section, title string) page {
 	return page{template: "question", Section: section, Title: title}
@@ -99,15 +108,18 @@ func readForm(w http.ResponseWriter, r *http.Request) error {
 
 // askAgain says why an action failed, without losing what was typed.
 func (h *handler) askAgain(r *http.Request, a action, cause error) view {
+	if more, ok := errors.AsType[unfinished](cause); ok {
+		return more.view
+	}
 	if _, refused := asRefusal(cause); refused {
 		if v, err := h.read(r, a.show); err == nil && v.frame().keepInput(cause) == nil {
 			return v
 		}
 	}
 	v := h.problem(r, cause)
-	for _, field := range []fact{{"Your result", r.PostForm.Get("result")}, {"Your payload", r.PostForm.Get("payload")}, {"Your note", r.PostForm.Get("note")}} {
-		if field.Value != "" {
-			v.Kept = append(v.Kept, field)
+	for _, name := range []string{"result", "payload", "length", "when", "priority", "note"} {
+		if value := r.PostForm.Get(name); value != "" {
+			v.Kept = append(v.Kept, fact{"Your " + strings.Replace(name, "when", "time", 1), value})
 		}
 	}
 	return v
@@ -115,28 +127,17 @@ func (h *handler) askAgain(r *http.Request, a action, cause error) view {
 
 var errUnconfirmed = refuse(http.StatusBadRequest, "Nothing was changed. Read this page, then confirm.")
 
-// tally is the query that tells notice what an action did to a set of jobs.
-func tally(done string, changed int64, refused []admin.Refusal) []string {
-	twins := slices.DeleteFunc(slices.Clone(refused), func(r admin.Refusal) bool { return r.TwinID == 0 })
-	pairs := []string{"done", done, "n", strconv.FormatInt(changed, 10), "refused", strconv.Itoa(len(twins))}
-	if undone := len(refused) - len(twins); undone > 0 {
-		pairs = append(pairs, "undone", strconv.Itoa(undone))
-	}
-	return pairs
-}
-
 // notice words what the last action did. The address carries only a code and
 // counts, so that a link cannot put its own words on the page.
 func notice(query url.Values) string {
-	count := func(name string) int64 {
-		n, _ := strconv.ParseInt(query.Get(name), 10, 64)
-		return max(n, 0)
-	}
-	jobs := plural(count("n"), "job", "jobs")
+	counts := readTally(query)
+	jobs := plural(counts["n"], "job", "jobs")
 	text := map[string]string{
 		"retried":          "Queued " + jobs + " to run again.",
 		"cancelled":        "Cancelled " + jobs + ".",
-		"run_now":          "The job is due now.",
+		"run_now":          "The job was made due.",
+		"made_due":         "Made " + jobs + " due.",
+		"rescheduled":      "The job was moved.",
 		"signalled":        "The signal was sent.",
 		"signal_duplicate": "The topic already had this signal, so nothing changed. Its first payload stays.",
 		"signal_late":      "The signal was sent, but late: a job's wait for it had already timed out.",
@@ -155,11 +156,8 @@ func notice(query url.Values) string {
 		"schedule_paused":     "Paused the schedule.",
 		"schedule_resumed":    "Resumed the schedule.",
 	}[query.Get("done")]
-	if n := count("refused"); text != "" && n > 0 {
-		text += " " + plural(n, "job was left out, because another job holds its unique key.", "jobs were left out, because other jobs hold their unique keys.")
-	}
-	if n := count("undone"); text != "" && n > 0 {
-		text += " " + plural(n, "job was left out, because its undos have begun.", "jobs were left out, because their undos have begun.")
+	if text != "" {
+		text += counts.exceptions()
 	}
 	return text
 }

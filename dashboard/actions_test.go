@@ -125,12 +125,3 @@ func TestActionsAreSignedAndLoggedWithoutSecrets(t *testing.T) {
 		t.Errorf("the log holds %s", got)
 	}
 }
-
-func TestABulkActionTakesTheOldestFewThousand(t *testing.T) {
-	t.Parallel()
-	s := newSite(t, dashboard.Config{})
-	s.exec("INSERT INTO fencepost.jobs (kind, state, finished_at) SELECT 'mail', 'dead', now() FROM generate_series(1, 5007)")
-	s.get("/jobs/retry?state=dead").shows("Retry 5,000 dead jobs?", "More jobs match").submit().follow().shows("Queued 5,000 jobs")
-	s.holds("SELECT min(id) = 5001 FROM fencepost.jobs WHERE state = 'dead'")
-	s.get("/jobs/retry?state=dead").shows("Retry 7 dead jobs?").omits("More jobs match")
-}

@@ -4,6 +4,8 @@ import (
 	"flag"
 	"fmt"
 	"net/http"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -78,6 +80,8 @@ func BenchmarkPages(b *testing.B) {
 	s.load(*storedJobs)
 	// Job 5050 is dead with a call in doubt, and job 1000 completed.
 	const call = "scope=invoice:5050&key=charge"
+	links := s.get("/failures").links()
+	group := links[slices.IndexFunc(links, func(link string) bool { return strings.HasPrefix(link, "/jobs/retry?") })]
 	for _, page := range [][2]string{
 		{"overview", "/"},
 		{"jobs", "/jobs"},
@@ -106,6 +110,14 @@ func BenchmarkPages(b *testing.B) {
 		{"ledger no match", "/ledger?key=absent"},
 		{"ledger entry", "/ledger/entry?" + call},
 		{"search", "/search?q=1000"},
+		{"search in args", "/search?q=invoice+1000"},
+		{"search no match", "/search?q=ch_absent"},
+		{"jobs matching", "/jobs?search=invoice+1000"},
+		{"jobs retrying", "/jobs?state=retrying"},
+		{"jobs scheduled", "/jobs?state=scheduled"},
+		{"failures", "/failures"},
+		{"confirm retry a group", group},
+		{"confirm move", fmt.Sprintf("/jobs/%d/move", *storedJobs)},
 		{"confirm retry", "/jobs/5050/retry"},
 		{"confirm cancel", fmt.Sprintf("/jobs/%d/cancel", *storedJobs)},
 		{"confirm resolve", "/ledger/resolve?outcome=happened&" + call},

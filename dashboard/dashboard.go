@@ -96,6 +96,7 @@ func (h *handler) routes() map[string]http.Handler {
 		"/jobs/{id}":          h.job,
 		"/jobs/{id}/children": h.children,
 		"/dead":               h.dead,
+		"/failures":           h.failures,
 		"/doubts":             h.doubts,
 		"/ledger":             h.ledger,
 		"/ledger/entry":       h.entry,
@@ -111,8 +112,10 @@ func (h *handler) routes() map[string]http.Handler {
 		"/jobs/{id}/cancel":  {h.askCancel, h.cancel},
 		"/jobs/{id}/run-now": {h.askRunNow, h.runNow},
 		"/jobs/{id}/signal":  {h.askSignal, h.signal},
-		"/jobs/retry":        {h.askRetryAll, h.retryAll},
-		"/jobs/cancel":       {h.askCancelAll, h.cancelAll},
+		"/jobs/retry":        h.bulkAction(retryAll),
+		"/jobs/cancel":       h.bulkAction(cancelAll),
+		"/jobs/run-now":      h.bulkAction(runAllNow),
+		"/jobs/{id}/move":    {h.askReschedule, h.reschedule},
 		"/queues/pause":      {h.askPause, h.pause},
 		"/queues/resume":     {h.askResume, h.resume},
 		"/schedules/run-now": {h.askRunSchedule, h.runSchedule},
@@ -216,6 +219,9 @@ func (h *handler) send(w http.ResponseWriter, r *http.Request, v view) {
 		p.Schema = schema.Name()
 	}
 	p.Base, p.CanWrite, p.Notice = visit.base, visit.canWrite, notice(r.URL.Query())
+	if p.noticeOutdated {
+		p.Notice = ""
+	}
 	if err := h.render(w, v); err != nil {
 		h.Logger.ErrorContext(r.Context(), "dashboard_failed", "route", r.Pattern, "error", err)
 		http.Error(w, "The page could not be drawn. The server's log has the cause.", http.StatusInternalServerError)

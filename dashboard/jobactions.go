@@ -1,12 +1,11 @@
 package dashboard
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
+	"strings"
 	"time"
 
 	"github.com/fencepost-go/fencepost/admin"
@@ -29,9 +28,14 @@ func (h *handler) askAboutJob(ctx context.Context, r *http.Request, verb string,
 	if err == nil && !applies(job.State) {
 		err = refuse(http.StatusConflict, "Job %d is %s, so this no longer applies.", job.ID, job.State)
 	}
+	var last time.Time
+	if n := len(job.History); n > 0 {
+		last = job.History[n-1].At
+	}
 	return &question{
-		page: ask("jobs", fmt.Sprintf("%s job %d?", verb, job.ID)), Fields: "note", Button: verb + " the job", Back: jobRoute(job.ID),
-		Facts: []fact{{"Kind", job.Kind}, {"Queue", job.Queue}, {"State", job.State}, {"Args", brief(string(job.Args))}},
+		Hidden: map[string]string{"last_event": last.UTC().Format(time.RFC3339Nano)},
+		page:   ask("jobs", fmt.Sprintf("%s job %d?", verb, job.ID)), Fields: "note", Button: verb + " the job", Back: jobRoute(job.ID),
+		Facts: []fact{{"Kind", job.Kind}, {"Queue", job.Queue}, {"State", job.Status}, {"Args", brief(string(job.Args))}},
 	}, job, err
 }
 
@@ -51,84 +55,40 @@ func (h *handler) askCancel(ctx context.Context, r *http.Request) (*question, er
 }
 
 func (h *handler) retry(ctx context.Context, r *http.Request) (string, error) {
-	return h.changeJob(ctx, r, "retried", admin.Retry)
+	return h.changeJob(ctx, r, "retried", "retried", admin.Retry)
 }
 
 func (h *handler) cancel(ctx context.Context, r *http.Request) (string, error) {
-	return h.changeJob(ctx, r, "cancelled", admin.Cancel)
+	return h.changeJob(ctx, r, "cancelled", "cancelled_by_operator", admin.Cancel)
 }
 
-func (h *handler) changeJob(ctx context.Context, r *http.Request, done string, change func(context.Context, admin.DB, int64, string) error) (string, error) {
+// changeJob takes an action that leaves event in the job's history. A form that is sent twice acts once, and succeeds both times.
+func (h *handler) changeJob(ctx context.Context, r *http.Request, done, event string, change func(context.Context, admin.DB, int64, string) error) (string, error) {
 	id, err := jobID(r.PathValue("id"))
 	if err != nil {
 		return "", err
 	}
-	return withQuery(jobRoute(id), tally(done, 1, nil)...), change(ctx, h.pool, id, r.PostForm.Get("note"))
+	if !h.sentBefore(ctx, r, event) {
+		err := change(ctx, h.pool, id, r.PostForm.Get("note"))
+		// The first of two may have committed while this one waited for its lock.
+		if _, refused := asRefusal(err); !refused || !h.sentBefore(ctx, r, event) {
+			return withQuery(jobRoute(id), tally(done, 1, nil)...), err
+		}
+	}
+	return withQuery(jobRoute(id), jobTally{"n": 1, "already": 1}.query(done)...), nil
 }
 
-// mostAtOnce bounds a bulk action, and with it the time that counting takes.
-const mostAtOnce = 5000
-
-func (h *handler) askAboutJobs(ctx context.Context, r *http.Request, verb string, applies func(string) bool, consequences ...string) (*question, error) {
-	filter := jobFilter(r)
-	if !applies(filter.State) {
-		return nil, refuse(http.StatusBadRequest, "%s does not apply to jobs in the state %.40q. Start from a list of jobs.", verb, filter.State)
-	}
-	s, err := admin.SelectJobs(ctx, h.pool, filter, mostAtOnce+1)
+// sentBefore reports whether the last thing that an operator did to the job, since the form was drawn, is this event with the form's note.
+func (h *handler) sentBefore(ctx context.Context, r *http.Request, event string) bool {
+	drawn, err := time.Parse(time.RFC3339Nano, r.PostForm.Get("last_event"))
 	if err != nil {
-		return nil, err
+		return false
 	}
-	if s.Count == 0 {
-		return nil, refuse(http.StatusConflict, "No %s job matches any more, so there is nothing to do.", s.State)
+	job, _ := h.loadJob(ctx, r) // the action itself reports any error
+	for _, e := range slices.Backward(job.History) {
+		if e.At.After(drawn) && slices.Contains([]string{"retried", "cancelled_by_operator", "run_now", "rescheduled"}, e.Name) {
+			return e.Name == event && e.Message == strings.TrimSpace(r.PostForm.Get("note"))
+		}
 	}
-	if s.Count > mostAtOnce {
-		s.Count = mostAtOnce
-		consequences = append(consequences, "More jobs match, and this takes the oldest. Repeat it for the rest, or use the fencepost command, which takes any number.")
-	}
-	button := verb + " " + plural(s.Count, s.State+" job", s.State+" jobs")
-	return &question{
-		page: ask("jobs", button+"?"), Fields: "note", Button: button, Back: listRoute(filter),
-		Consequences: append(consequences, "The count is exact. Jobs that are enqueued or that end after this page was drawn are left alone."),
-		Facts:        []fact{{"Kind", cmp.Or(s.Kind, "every kind")}, {"Queue", cmp.Or(s.Queue, "every queue")}},
-		Hidden:       map[string]string{"as_of": s.AsOf.UTC().Format(time.RFC3339Nano), "count": strconv.FormatInt(s.Count, 10)},
-	}, nil
-}
-
-func (h *handler) askRetryAll(ctx context.Context, r *http.Request) (*question, error) {
-	return h.askAboutJobs(ctx, r, "Retry", canRetry,
-		"Each runs again now, with all its attempts. One with a call in doubt either sends it again or stops on it again.", retryKeeps)
-}
-
-func (h *handler) askCancelAll(ctx context.Context, r *http.Request) (*question, error) {
-	q, err := h.askAboutJobs(ctx, r, "Cancel", canCancel, "None will run again unless someone retries it.", cancelEnds)
-	if err == nil {
-		q.Tone = "bad"
-	}
-	return q, err
-}
-
-func (h *handler) retryAll(ctx context.Context, r *http.Request) (string, error) {
-	return h.changeJobs(ctx, r, "retried", admin.RetryJobs)
-}
-
-func (h *handler) cancelAll(ctx context.Context, r *http.Request) (string, error) {
-	return h.changeJobs(ctx, r, "cancelled", admin.CancelJobs)
-}
-
-type bulkFunc func(context.Context, admin.DB, admin.Selection, string) (admin.BulkResult, error)
-
-func (h *handler) changeJobs(ctx context.Context, r *http.Request, done string, change bulkFunc) (string, error) {
-	asOf, timeErr := time.Parse(time.RFC3339Nano, r.PostForm.Get("as_of"))
-	count, countErr := strconv.ParseInt(r.PostForm.Get("count"), 10, 64)
-	if timeErr != nil || countErr != nil {
-		return "", errUnconfirmed
-	}
-	filter := jobFilter(r)
-	result, err := change(ctx, h.pool, admin.Selection{JobFilter: filter, AsOf: asOf, Count: count}, r.PostForm.Get("note"))
-	if err != nil && result.Changed > 0 {
-		h.Logger.ErrorContext(ctx, "dashboard_failed", "route", r.Pattern, "changed", result.Changed, "error", err)
-		err = refuse(http.StatusServiceUnavailable, "An error stopped the action after at least %s of %s jobs were %s. The server's log has the cause.",
-			number(result.Changed), number(count), done)
-	}
-	return listRoute(filter, tally(done, result.Changed, result.Refused)...), err
+	return false
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/fencepost-go/fencepost/admin"
@@ -21,18 +22,41 @@ func jobID(text string) (int64, error) {
 }
 
 func jobFilter(r *http.Request) admin.JobFilter {
-	return admin.JobFilter{State: strings.ToLower(typed(r, "state")), Kind: name(r, "kind"), Queue: name(r, "queue")}
+	return admin.JobFilter{
+		State: strings.ToLower(typed(r, "state")), Kind: name(r, "kind"), Queue: name(r, "queue"), Tag: name(r, "tag"),
+		Error: typed(r, "error"), Search: typed(r, "search"),
+	}
+}
+
+// filterRoute is a route with the filter, and any more pairs, as its query.
+func filterRoute(route string, f admin.JobFilter, pairs ...string) string {
+	return withQuery(route, append(pairs, "state", f.State, "kind", f.Kind, "queue", f.Queue, "tag", f.Tag, "error", f.Error, "search", f.Search)...)
 }
 
 func listRoute(f admin.JobFilter, pairs ...string) string {
 	if f.State == admin.StateDead {
-		return withQuery("/dead", append(pairs, "kind", f.Kind, "queue", f.Queue)...)
+		f.State = ""
+		return filterRoute("/dead", f, pairs...)
 	}
-	return withQuery("/jobs", append(pairs, "state", f.State, "kind", f.Kind, "queue", f.Queue)...)
+	return filterRoute("/jobs", f, pairs...)
+}
+
+func isStatus(state string) bool {
+	return slices.Contains([]string{admin.StatusDue, admin.StatusRetrying, admin.StatusScheduled, admin.StatusWaiting}, state)
+}
+
+// stateTabs leads to the same jobs in each state, and to the failures by error.
+func stateTabs(f admin.JobFilter, onFailures bool) (tabs []link) {
+	for _, label := range []string{"All", "Queued", "Due", "Retrying", "Scheduled", "Waiting", "Running", "Completed", "Dead", "Cancelled"} {
+		to := f
+		to.State = strings.ToLower(strings.TrimPrefix(label, "All"))
+		tabs = append(tabs, link{label, listRoute(to), to == f && !onFailures})
+	}
+	return append(tabs, link{"Failures by error", withQuery("/failures", "kind", f.Kind), onFailures})
 }
 
 func jobBadge(state string) badge {
-	tone, ok := map[string]string{admin.StateRunning: "busy", admin.StateCompleted: "good", admin.StateDead: "bad"}[state]
+	tone, ok := map[string]string{admin.StateRunning: "busy", admin.StateCompleted: "good", admin.StateDead: "bad", admin.StatusRetrying: "warn"}[state]
 	if !ok {
 		tone = "plain"
 	}
@@ -46,6 +70,9 @@ type jobsView struct {
 	Tabs   []link
 	Jobs   []admin.Job
 }
+
+// Narrowed reports whether the filter has more than a state.
+func (v *jobsView) Narrowed() bool { return v.Filter != admin.JobFilter{State: v.Filter.State} }
 
 type link struct {
 	Label, Route string
@@ -64,7 +91,8 @@ func (h *handler) dead(ctx context.Context, r *http.Request) (view, error) {
 
 func (h *handler) listJobs(ctx context.Context, r *http.Request, filter admin.JobFilter) (view, error) {
 	found, err := admin.ListJobs(ctx, h.pool, filter, paging(r))
-	tidy := admin.JobFilter{State: filter.State, Kind: typed(r, "kind"), Queue: typed(r, "queue")}
+	tidy := filter
+	tidy.Kind, tidy.Queue = typed(r, "kind"), typed(r, "queue")
 	if err == nil && len(found.Items) == 0 && tidy != filter {
 		if other, err := admin.ListJobs(ctx, h.pool, tidy, paging(r)); err == nil && len(other.Items) > 0 {
 			filter, found = tidy, other
@@ -77,11 +105,7 @@ func (h *handler) listJobs(ctx context.Context, r *http.Request, filter admin.Jo
 	if filter.State == admin.StateDead {
 		v.Section, v.Title = "dead", "Dead jobs"
 	}
-	for _, label := range []string{"All", "Queued", "Running", "Completed", "Dead", "Cancelled"} {
-		to := filter
-		to.State = strings.ToLower(strings.TrimPrefix(label, "All"))
-		v.Tabs = append(v.Tabs, link{label, listRoute(to), to == filter})
-	}
+	v.Tabs = stateTabs(filter, false)
 	return v, v.keepInput(err)
 }
 

@@ -28,7 +28,8 @@ func effectBadge(e admin.Effect) badge {
 	case e.State == admin.EffectNotApplied:
 		return badge{"did not happen", "plain"}
 	}
-	return badge{e.State, "good"}
+	// Not green: done says that the step has its result, and that may be a decline.
+	return badge{e.State, "plain"}
 }
 
 func writerName(e admin.Effect) string { return display.Writer(e.JobID, e.FencingToken) }
@@ -59,6 +60,8 @@ type effectsView struct {
 	Effects []admin.Effect
 	// Similar holds the scopes that end in what was typed, if none starts with it.
 	Similar []string
+	// Longer is true if scopes that only start with what was typed have been left out.
+	Longer bool
 }
 
 // Inexact reports that the search found only longer scopes: invoice:42's charge
@@ -82,8 +85,16 @@ func (h *handler) ledger(ctx context.Context, r *http.Request) (view, error) {
 	if err == nil && len(found.Items) == 0 && filter.ScopePrefix != "" {
 		v.Similar, err = admin.FindScopes(ctx, h.pool, filter.ScopePrefix)
 	}
+	// invoice:420 is no part of invoice:42. Calls that are not settled come by age, and are few.
+	match := query.Get("match")
+	if match == "" && len(v.Effects) > 0 && v.Effects[0].Scope == filter.ScopePrefix && filter.State != admin.EffectCalling && filter.State != admin.EffectUnknown {
+		match = "exact"
+	}
+	if i := slices.IndexFunc(v.Effects, func(e admin.Effect) bool { return e.Scope != filter.ScopePrefix }); i >= 0 && match == "exact" {
+		v.Effects, v.Longer, found.Next = v.Effects[:i], true, ""
+	}
 	v.pager = newPager(r, found.Next, func(pairs ...string) string {
-		return withQuery("/ledger", append(pairs, "scope", filter.ScopePrefix, "key", filter.Key, "state", filter.State)...)
+		return withQuery("/ledger", append(pairs, "match", match, "scope", filter.ScopePrefix, "key", filter.Key, "state", filter.State)...)
 	})
 	return v, v.keepInput(err)
 }

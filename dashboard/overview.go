@@ -25,6 +25,8 @@ type overviewView struct {
 	Completed, Failed chart
 	unserved          []admin.Unserved
 	reports           []admin.AuditEntry
+	failures          admin.Failures
+	overdue           []admin.Schedule
 }
 
 type queueRow struct {
@@ -33,10 +35,7 @@ type queueRow struct {
 	Completed, Failed chart
 }
 
-// A finding is something that needs attention, and where to go about it.
-type finding struct{ Tone, Headline, Advice, Link, Route string }
-
-func (h *handler) overview(ctx context.Context, _ *http.Request) (view, error) {
+func (h *handler) overview(ctx context.Context, r *http.Request) (view, error) {
 	stats, err := admin.Stats(ctx, h.pool)
 	if err != nil {
 		return nil, err
@@ -50,9 +49,18 @@ func (h *handler) overview(ctx context.Context, _ *http.Request) (view, error) {
 		page:    page{template: "overview", Section: "overview", Title: "Overview", Live: true},
 		Workers: stats.Workers, unserved: stats.Unserved, reports: reports.Items,
 	}
+	if err == nil {
+		v.failures, err = admin.GroupFailures(ctx, h.pool)
+	}
+	if err == nil {
+		v.overdue, err = admin.OverdueSchedules(ctx, h.pool)
+	}
+	done, paused := r.URL.Query().Get("done"), findQueue(stats, name(r, "queue")).Paused
+	v.noticeOutdated = done == "paused" && !paused || done == "resumed" && paused
 	var allCompleted, allFailed series
 	failures := make([]series, len(stats.Queues))
 	for i, q := range stats.Queues {
+		q.Scheduled.N -= q.Retrying.N // the page has a column for each
 		var completed series
 		for _, m := range activity[q.Name] {
 			completed.add(stats.At, m.At, m.Completed)
@@ -90,22 +98,18 @@ func (v *overviewView) status(q admin.Queue) badge {
 
 // Estimated reports whether any count on the page is an estimate.
 func (v *overviewView) Estimated() bool {
-	return v.Total.Due.Add(v.Total.Scheduled).Add(v.Total.Waiting).Add(v.Total.Running).Add(v.Total.Dead).Add(v.InDoubt).Estimated
+	return v.Total.Due.Add(v.Total.Scheduled).Add(v.Total.Retrying).Add(v.Total.Waiting).Add(v.Total.Running).Add(v.Total.Dead).Add(v.InDoubt).Estimated
 }
 
 // Findings answers "is anything stuck?".
 func (v *overviewView) Findings() []finding {
-	var all []finding
+	all := v.outages()
 	if len(v.reports) > 0 {
 		all = append(all, finding{"bad", "A call may have happened twice.", "A try that was answered with “it did not happen” is reported to have happened.", "See reports", "/doubts"})
 	}
 	if v.InDoubt.N > 0 {
 		all = append(all, finding{"warn", amount(v.InDoubt, "call is", "calls are") + " in doubt.",
 			"Only the provider knows the outcome.", "Review", "/doubts"})
-	}
-	if len(v.Workers) == 0 && v.Total.Running.N > 0 {
-		all = append(all, finding{"bad", amount(v.Total.Running, "job is", "jobs are") + " marked as running, but no worker is live.",
-			"Start one, and it takes over.", "See jobs", "/jobs?state=running"})
 	}
 	all = append(all, v.queueFindings()...)
 	var stuck int64
@@ -117,10 +121,9 @@ func (v *overviewView) Findings() []finding {
 			"Each holds a slot until its worker restarts.", "See workers", "/#workers"})
 	}
 	if v.Total.Dead.N > 0 {
-		all = append(all, finding{"bad", amount(v.Total.Dead, "job is", "jobs are") + " dead.",
-			"Dead jobs run again only when someone retries them.", "See jobs", "/dead"})
+		all = append(all, v.deadFinding())
 	}
-	return all
+	return append(all, v.failingKinds(false)...)
 }
 
 func (v *overviewView) queueFindings() []finding {
@@ -136,11 +139,7 @@ func (v *overviewView) queueFindings() []finding {
 		f := finding{Tone: "warn", Link: "See jobs", Route: listRoute(admin.JobFilter{State: admin.StateQueued, Queue: q.Name})}
 		switch {
 		case q.Paused:
-			until := "someone resumes it"
-			if !q.PausedUntil.IsZero() {
-				until = stamp(q.PausedUntil)
-			}
-			f.Headline, f.Advice = fmt.Sprintf("“%s” is paused.", q.Name), fmt.Sprintf("%s until %s.", amount(q.Due, "due job is held", "due jobs are held"), until)
+			f.Headline, f.Advice = fmt.Sprintf("“%s” is paused.", q.Name), fmt.Sprintf("%s until %s.", amount(q.Due, "due job is held", "due jobs are held"), pauseEnd(q.Queue))
 		case q.Status == behind:
 			f.Headline = fmt.Sprintf("A job in “%s” has been due for %s.", q.Name, span(q.OldestWait))
 			f.Advice = "The workers are full, or a limit or a dead job ahead of it holds it back."

@@ -35,8 +35,8 @@ func TestOverviewSaysWhatIsStuck(t *testing.T) {
 	s.get("/").is(http.StatusOK).omits("Nothing is stuck").omits("estimate").shows(
 		"1 call is in doubt", "No live worker handles “export” in “reports”", "A job in “billing” has been due for 3h", "“mail” is paused",
 		"2 handlers have ignored", "2 jobs are dead",
-		"Due 3 Oldest wait 3h Running 1 Scheduled 0 Waiting 0 In doubt 1 Dead 2", "1,234 in the last hour", "7 in the last hour",
-		"billing behind 1 3h 1 0 0 2 1,200 7 Pause", "mail paused", "34 0 Resume", "reports needs a worker", "worker-b 2 stuck", "1 of 8")
+		"Due 3 Oldest wait 3h Running 1 Retrying 0 Scheduled 0 Waiting 0 In doubt 1 Dead 2", "1,234 in the last hour", "7 in the last hour",
+		"billing behind 1 3h 1 0 0 0 2 1,200 7 Pause", "mail paused", "34 0 Resume", "reports needs a worker", "worker-b 2 stuck", "1 of 8")
 	s.exec("DELETE FROM fencepost.workers")
 	s.get("/").shows("1 job is marked as running, but no worker is live")
 }
@@ -47,7 +47,8 @@ func TestLargeCountsAreLabelledAsEstimates(t *testing.T) {
 	s.exec("INSERT INTO fencepost.jobs (kind) SELECT 'export' FROM generate_series(1, 21000)")
 	s.get("/").shows("An estimated", "Due ~an estimated", "A count with ~ is an estimate")
 	s.get("/jobs?kind=rare").shows("None so far", "Next page").omits("No job matches")
-	s.get("/jobs/cancel?state=queued").shows("Cancel 5,000 queued jobs?", "More jobs match")
+	s.get("/jobs/cancel?state=queued").shows("Cancel 20,000 queued jobs?", "More jobs may match", "Count them all")
+	s.get("/jobs/cancel?state=queued&all=1").shows("Cancel 21,000 queued jobs?").omits("More jobs")
 }
 
 func TestTimelineSaysWhichAttemptCharged(t *testing.T) {
@@ -55,7 +56,7 @@ func TestTimelineSaysWhichAttemptCharged(t *testing.T) {
 	s := newSite(t, dashboard.Config{}).seed()
 	s.get("/jobs/1").is(http.StatusOK).shows("Enqueued", "Attempt 1 lost its lease", "Token 1 · worker-a", "the lease expired",
 		"Attempt 2 completed", "Token 2 · worker-b", "done charge in invoice:1", "ch_1").omits("wrote to the ledger")
-	s.get("/search?q=invoice:1").follow().shows("invoice:1 · charge done job 1, attempt 2, token 2")
+	s.get("/search?q=invoice:1").shows("invoice:1 · charge scope done job 1, attempt 2, token 2")
 
 	// Another job's token 1 is not this job's token 1.
 	s.exec("UPDATE fencepost.side_effects SET parked_jobs = '{2,3}' WHERE job_id = 2")
@@ -68,14 +69,13 @@ func TestSearchesForgiveWhatPeopleType(t *testing.T) {
 	s.exec(`INSERT INTO fencepost.side_effects (job_id, fencing_token, attempt, scope, key, method, state)
 		SELECT 9, 1, 1, unnest('{" padded ",bare,order:ord_7,order:2,fencepost.job:3}'::text[]), 'k', 'once', 'done'`)
 	search := func(text string) reply { return s.get("/search?q=" + url.QueryEscape(text)) }
-	search(" 3\n").follow().shows("no such customer")
-	search("#2").follow().shows("Timeline")
-	search("\ufeffidem-2\u00a0").follow().shows("invoice:2 · charge in doubt", "What to do")
-	search("  invoice:2 ").follow().shows("invoice:2").omits("invoice:1")
-	search("ord_7").follow().shows("order:ord_7 · k")
-	search("2").is(http.StatusOK).shows("Job 2, of kind charge", "The ledger for invoice:2", "The ledger for order:2")
-	search("404").follow().shows("Nothing is recorded")
-	search("").follow().shows("invoice:1")
+	search(" 3\n").shows("#3 job id", "no such customer").omits("fencepost.job:3")
+	search("\ufeffidem-2\u00a0").shows("invoice:2 · charge idempotency key in doubt")
+	search("  Invoice 2 ").shows("invoice:2", "args.invoice: 2").omits("invoice:1").omits("order:2")
+	search("ord_7").shows("order:ord_7 · k")
+	search("#2").is(http.StatusOK).shows("invoice:2", "order:2", "#2 job id")
+	search("404").shows("Nothing matches", "looked through everything: 5 jobs")
+	search("").is(http.StatusOK).omits("Nothing matches")
 	s.get("/ledger?scope=ord_7").shows("These end with it: order:ord_7")
 	s.get("/ledger?scope=+invoice:&key=charge+&state=Done").shows("invoice:1").omits("invoice:2")
 	s.get("/ledger?scope=order:ord").shows("None of these has exactly the scope", "order:ord_7")
@@ -99,7 +99,7 @@ func TestBadInputIsExplainedAndKept(t *testing.T) {
 	s.get("/ledger?key=%ff").is(http.StatusBadRequest).shows("UTF-8")
 	s.get("/ledger/entry").is(http.StatusBadRequest).shows("Scope is empty")
 	s.get("/ledger/entry?scope=a&key=b").is(http.StatusNotFound).shows("The ledger has no key")
-	s.get("/search?q=%00").is(http.StatusSeeOther)
+	s.get("/search?q=%00").is(http.StatusBadRequest).shows("NUL")
 	s.get("/jobs/404").is(http.StatusNotFound).shows("There is no job 404")
 	s.get("/jobs/99999999999999999999").is(http.StatusNotFound).shows("not a job ID")
 	s.get("/nowhere").is(http.StatusNotFound).shows("no page")
@@ -132,7 +132,8 @@ func TestLargeNumbersKeepEveryDigit(t *testing.T) {
 	s := newSite(t, dashboard.Config{}).seed()
 	s.exec(`INSERT INTO fencepost.jobs (id, fencing_token, kind, args) VALUES (` + n + `, ` + n + `, 'big', '{"n": ` + n + `}')`)
 	s.get("/jobs").shows("#"+n, `{"n": `+n+`}`)
-	s.get("/search?q="+n).follow().shows("#"+n, `"n": `+n, "Fencing token"+n)
+	s.get("/search?q="+n).shows("#"+n, "job id; args.n: "+n)
+	s.get("/jobs/"+n).shows("#"+n, `"n": `+n, "Fencing token"+n)
 	s.get(happened).submit("result", `{"n":`+n+`}`).follow().shows(`"n": ` + n)
 }
 

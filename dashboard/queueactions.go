@@ -2,9 +2,11 @@ package dashboard
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/fencepost-go/fencepost/admin"
@@ -20,21 +22,42 @@ func (h *handler) askAboutQueue(ctx context.Context, r *http.Request, verb strin
 	if err := input.Label("The queue", target); err != nil {
 		return nil, refuse(http.StatusBadRequest, "%v.", err)
 	}
-	stats, err := admin.Stats(ctx, h.pool)
-	var queue admin.Queue
-	if i := slices.IndexFunc(stats.Queues, func(q admin.Queue) bool { return q.Name == target }); i >= 0 {
-		queue = stats.Queues[i]
-	}
-	return &question{
-		page: ask("overview", fmt.Sprintf("%s the queue “%s”?", verb, target)), Button: verb + " the queue", Back: "/",
+	queue, err := h.queue(ctx, target)
+	q := &question{
+		page: ask("overview", fmt.Sprintf("%s the queue “%s”?", verb, target)), Fields: "note", Button: verb + " the queue", Back: "/",
 		Facts: []fact{{"Due", amount(queue.Due, "job", "jobs")}, {"Running", amount(queue.Running, "job", "jobs")}},
-	}, err
+	}
+	if queue.Paused && verb == "Pause" {
+		q.Warnings = []string{"This queue is already paused until " + pauseEnd(queue) + ". Your pause replaces that one, even if yours ends sooner."}
+		q.Button, q.Hidden = "Replace the pause", map[string]string{"replaces": pauseEnd(queue)}
+	}
+	return q, err
+}
+
+// queue returns the zero Queue for one that nothing uses.
+func (h *handler) queue(ctx context.Context, name string) (admin.Queue, error) {
+	stats, err := admin.Stats(ctx, h.pool)
+	return findQueue(stats, name), err
+}
+
+func findQueue(stats admin.Overview, name string) admin.Queue {
+	if i := slices.IndexFunc(stats.Queues, func(q admin.Queue) bool { return q.Name == name }); i >= 0 {
+		return stats.Queues[i]
+	}
+	return admin.Queue{}
+}
+
+func pauseEnd(q admin.Queue) string {
+	if q.PausedUntil.IsZero() {
+		return "someone resumes it"
+	}
+	return stamp(q.PausedUntil)
 }
 
 func (h *handler) askPause(ctx context.Context, r *http.Request) (*question, error) {
 	q, err := h.askAboutQueue(ctx, r, "Pause")
 	if err == nil {
-		q.Fields = "length"
+		q.Inputs = []textInput{{"length", "For how long", "Such as 15m or 4h. Leave it empty to pause until someone resumes it.", []string{"15m", "1h", "4h", "24h"}}}
 		q.Consequences = []string{"No worker starts another of its jobs. Running jobs finish, and new ones can still be enqueued."}
 	}
 	return q, err
@@ -50,7 +73,7 @@ func (h *handler) askResume(ctx context.Context, r *http.Request) (*question, er
 
 func (h *handler) pause(ctx context.Context, r *http.Request) (string, error) {
 	var until time.Time
-	if text := r.PostForm.Get("length"); text != "" {
+	if text := strings.TrimSpace(r.PostForm.Get("length")); text != "" {
 		const rule = "The length %.40q must be a time such as 15m or 4h, of at most a year."
 		length, err := parse.Duration(text)
 		if err != nil {
@@ -65,10 +88,24 @@ func (h *handler) pause(ctx context.Context, r *http.Request) (string, error) {
 		}
 		until = now.Add(length)
 	}
-	return "/?done=paused", admin.Pause(ctx, h.pool, name(r, "queue"), until)
+	target := name(r, "queue")
+	next := withQuery("/", "done", "paused", "queue", target)
+	err := admin.PauseAtLeast(ctx, h.pool, target, until)
+	if !errors.Is(err, admin.ErrWrongState) {
+		return next, err
+	}
+	switch queue, readErr := h.queue(ctx, target); {
+	case readErr != nil:
+		return "", readErr
+	case !queue.Paused || r.PostForm.Get("replaces") == pauseEnd(queue):
+		return next, admin.Pause(ctx, h.pool, target, until)
+	case queue.PausedUntil.Sub(until).Abs() < time.Second:
+		return next, nil // the form was sent twice, and the second overtook the first
+	}
+	return "", err
 }
 
 func (h *handler) resume(ctx context.Context, r *http.Request) (string, error) {
 	_, err := admin.Resume(ctx, h.pool, name(r, "queue"))
-	return "/?done=resumed", err
+	return withQuery("/", "done", "resumed", "queue", name(r, "queue")), err
 }

@@ -31,6 +31,8 @@ type page struct {
 	status   int
 	// redirect, if set, is the route to go to instead.
 	redirect string
+	// noticeOutdated is set if what the address says of the last action is no longer so.
+	noticeOutdated bool
 
 	Title string
 	// Section is the entry of the navigation that the page belongs to.
@@ -97,6 +99,8 @@ func loadSite() (site, error) {
 		"jobBadge": jobBadge, "effectBadge": effectBadge, "writerName": writerName, "canRetry": canRetry, "canCancel": canCancel,
 		"waitBadge": waitBadge, "canRunNow": canRunNow, "hasDeadline": hasDeadline,
 		"actor": display.Actor, "words": display.Words[string], "outlook": display.Outlook[admin.Outlook],
+		"cause": cause, "fields": fields, "failureBadge": failureBadge, "listRoute": listRoute, "filterRoute": filterRoute,
+		"canRetryAll": canRetryAll, "canCancelAll": canCancelAll, "canRunAllNow": canRunAllNow,
 		"join": strings.Join, "long": func(n int) int64 { return int64(n) },
 	}
 	digest := sha256.New()

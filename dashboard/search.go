@@ -2,14 +2,12 @@ package dashboard
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/fencepost-go/fencepost/admin"
-	"github.com/fencepost-go/fencepost/internal/input"
 )
 
 // typed returns a search field without the spaces that come along with a paste.
@@ -27,7 +25,7 @@ func name(r *http.Request, field string) string {
 // Other names in an address may belong to the application that the dashboard is mounted in.
 func refuseRepeats(r *http.Request) error {
 	query := r.URL.Query()
-	for _, field := range []string{"state", "kind", "queue", "scope", "key", "q", "outcome", "length", "result", "note", "name", "source"} {
+	for _, field := range []string{"state", "kind", "queue", "scope", "key", "q", "outcome", "length", "when", "priority", "tag", "error", "search", "result", "note", "name", "source"} {
 		if len(slices.Compact(query[field])) > 1 || len(slices.Compact(slices.Clone(r.PostForm[field]))) > 1 {
 			return refuse(http.StatusBadRequest, "“%s” was given twice with different values, and takes only one.", field)
 		}
@@ -37,51 +35,25 @@ func refuseRepeats(r *http.Request) error {
 
 type searchView struct {
 	page
+	admin.SearchResult
 	Text    string
-	Matches []link
+	Resumed bool
 }
 
-// search goes straight to what the text names, and asks if it names several
-// things: 42 may be a job and an invoice.
+// longSearch is how long a search reads on, once the operator has asked for that, while it finds nothing.
+const longSearch = 3 * time.Second
+
+// search lists every match, even a single one: 42 may be a job, and an invoice that has none.
 func (h *handler) search(ctx context.Context, r *http.Request) (view, error) {
-	text := typed(r, "q")
-	matches, err := h.lookUp(ctx, text)
-	switch len(matches) {
-	case 0:
-		return &page{redirect: withQuery("/ledger", "scope", text)}, err
-	case 1:
-		return &page{redirect: matches[0].Route}, err
+	cursor := paging(r).Cursor
+	v := &searchView{page: page{template: "search", Title: "Search"}, Text: typed(r, "q"), Resumed: cursor != ""}
+	if v.Text == "" {
+		return v, nil
 	}
-	return &searchView{page{template: "search", Title: "Search"}, text, matches}, err
-}
-
-func (h *handler) lookUp(ctx context.Context, text string) ([]link, error) {
-	if input.Key("", text) != nil {
-		return nil, nil // the ledger's page says what is wrong
+	var err error
+	v.SearchResult, err = admin.Search(ctx, h.pool, v.Text, cursor)
+	for start := time.Now(); err == nil && v.Resumed && v.Next != "" && len(v.Jobs)+len(v.Effects) == 0 && time.Since(start) < longSearch; {
+		err = v.More(ctx, h.pool, v.Text)
 	}
-	var matches []link
-	if id, err := jobID(text); err == nil {
-		if job, err := admin.GetJob(ctx, h.pool, id); err == nil {
-			matches = append(matches, link{Label: fmt.Sprintf("Job %d, of kind %s", id, job.Kind), Route: jobRoute(id)})
-		} else if !errors.Is(err, admin.ErrNotFound) {
-			return nil, err
-		}
-	}
-	if call, err := admin.GetCall(ctx, h.pool, text); err == nil {
-		matches = append(matches, link{Label: "The call with this idempotency key", Route: entryRoute(call.Scope, call.Key)})
-	} else if !errors.Is(err, admin.ErrNotFound) {
-		return nil, err
-	}
-	scopes, err := admin.FindScopes(ctx, h.pool, text)
-	if err != nil {
-		return nil, err
-	}
-	starting, err := admin.ListEffects(ctx, h.pool, admin.EffectFilter{ScopePrefix: text}, admin.Paging{Limit: 1})
-	if len(starting.Items) > 0 {
-		scopes = append(scopes, text)
-	}
-	for _, scope := range scopes {
-		matches = append(matches, link{Label: "The ledger for " + scope, Route: withQuery("/ledger", "scope", scope)})
-	}
-	return matches, err
+	return v, v.keepInput(err)
 }

@@ -30,11 +30,11 @@ const (
 // Every page and every action, as they apply to what sample.Seed stores.
 var (
 	pages = []string{
-		"/", "/jobs", "/jobs?state=queued", "/jobs?state=running", "/dead", "/doubts", "/ledger", "/ledger/entry?" + doubtful,
+		"/", "/jobs", "/jobs?state=queued", "/jobs?state=running", "/dead", "/failures", "/search?q=2", "/doubts", "/ledger", "/ledger/entry?" + doubtful,
 		"/ledger/entry?key=charge&scope=invoice%3A1", "/jobs/1", "/jobs/2", "/jobs/3", "/jobs/4", "/jobs/5",
 	}
 	actions = []string{
-		"/jobs/3/retry", "/jobs/4/cancel", "/jobs/retry?state=dead", "/jobs/cancel?state=queued",
+		"/jobs/3/retry", "/jobs/4/cancel", "/jobs/4/move", "/jobs/retry?state=dead", "/jobs/cancel?state=queued",
 		"/queues/pause?queue=billing", "/queues/resume?queue=mail", happened, didNotHappen,
 	}
 )

@@ -37,6 +37,12 @@ func brief(s string) string {
 	return line(display.Web.Brief(first))
 }
 
+// cause is an error on one line, with its end kept.
+func cause(s string) string { return line(display.Web.Error(s)) }
+
+// fields is a result on one line, starting with how the call went.
+func fields(result []byte) string { return brief(display.Fields(result)) }
+
 // prettyJSON indents without decoding, so that numbers keep every digit.
 func prettyJSON(raw []byte) string {
 	var indented bytes.Buffer

@@ -54,7 +54,7 @@ func timeline(job admin.JobDetail) []step {
 		if e.Owner == "" || e.Name == "resolved" || e.Name == "cancelled_by_operator" {
 			by := " by " + cmp.Or(e.Operator, "an operator")
 			label := map[string]string{
-				"run_now": "Made due" + by,
+				"run_now": "Made due" + by, "rescheduled": "Moved to another time or priority" + by,
 				"retried": "Queued again" + by, "resolved": "A call in doubt was answered" + by, "cancelled_by_operator": "Cancelled" + by,
 			}[e.Name]
 			steps = append(steps, step{badge: badge{cmp.Or(label, e.Name), "plain"}, At: e.At, Message: e.Message})

@@ -37,20 +37,25 @@ func (h *handler) askRunNow(ctx context.Context, r *http.Request) (*question, er
 	if isSleeping(job.Job) {
 		q.Consequences = append(q.Consequences, "Its sleep ends early, and the steps after it run. That cannot be taken back.")
 	}
-	q.Hidden = map[string]string{"token": fmt.Sprint(job.FencingToken)}
+	if job.Paused {
+		q.Warnings = []string{"Its queue is paused, so it will not start until the pause ends."}
+	}
+	q.Hidden["token"] = fmt.Sprint(job.FencingToken)
 	return q, err
 }
 
 func (h *handler) runNow(ctx context.Context, r *http.Request) (string, error) {
-	job, err := h.loadJob(ctx, r)
-	if err != nil {
-		return "", err
-	}
-	// A form that is sent twice must not also end the sleep that the job has reached since.
-	if r.PostForm.Get("token") != fmt.Sprint(job.FencingToken) {
-		return "", errUnconfirmed
-	}
-	return h.changeJob(ctx, r, "run_now", admin.RunNow)
+	return h.changeJob(ctx, r, "run_now", "run_now", func(ctx context.Context, db admin.DB, id int64, note string) error {
+		job, err := admin.GetJob(ctx, db, id)
+		if err != nil {
+			return err
+		}
+		// An old form must not end a sleep that the job has reached since. Another failed attempt changes nothing.
+		if token := r.PostForm.Get("token"); token == "" || token != fmt.Sprint(job.FencingToken) && job.Status != admin.StatusRetrying {
+			return errUnconfirmed
+		}
+		return admin.RunNow(ctx, db, id, note)
+	})
 }
 
 // awaitedSignal returns the signal that the address names, if the job is waiting for it.
@@ -83,10 +88,12 @@ func (h *handler) askSignal(ctx context.Context, r *http.Request) (*question, er
 
 func (h *handler) signal(ctx context.Context, r *http.Request) (string, error) {
 	job, signal, err := h.awaitedSignal(ctx, r)
-	if err != nil {
+	signal.Payload = []byte(strings.TrimSpace(r.PostForm.Get("payload")))
+	if err != nil && hasReceived(job, r.URL.Query().Get("name"), r.URL.Query().Get("topic"), signal.Payload) {
+		return withQuery(jobRoute(job.ID), "done", "signal_duplicate"), nil // the form was sent twice
+	} else if err != nil {
 		return "", err
 	}
-	signal.Payload = []byte(strings.TrimSpace(r.PostForm.Get("payload")))
 	sent, err := admin.SendSignal(ctx, h.pool, signal, 0)
 	done := "signalled"
 	if sent.Duplicate {
@@ -95,6 +102,14 @@ func (h *handler) signal(ctx context.Context, r *http.Request) (string, error) {
 		done = "signal_late"
 	}
 	return withQuery(jobRoute(job.ID), "done", done), err
+}
+
+func hasReceived(job admin.JobDetail, name, topic string, payload []byte) bool {
+	return len(payload) > 0 && slices.ContainsFunc(job.Waits, func(w admin.Wait) bool {
+		return slices.ContainsFunc(w.Signals, func(s admin.Signal) bool {
+			return s.Name == name && s.Topic == topic && string(s.Payload) == string(payload)
+		})
+	})
 }
 
 type childrenView struct {

@@ -31,7 +31,7 @@ func TestAWorkflowIsShownSignalledAndBroughtForward(t *testing.T) {
 	order, sleeper := fmt.Sprint("/jobs/", w.Order), fmt.Sprint("/jobs/", w.Sleeper)
 
 	s.get("/").shows("Due 0", "Scheduled 0 Waiting 2")
-	s.get("/jobs?state=queued").shows("queued waiting", "Waiting for children: 1 unfinished", "Waiting for sleep")
+	s.get("/jobs?state=queued").shows("#1 waiting", "Waiting for children: 1 unfinished", "Waiting for sleep")
 	page := s.get(order).shows("queued waiting", "children: 1 unfinished, 1 completed, 1 dead", "signal paid for "+sample.Topic, "until 2",
 		`"box 1"`, "out of stock", "give back registered refund", "reserve", "2 of 5: packing").omits("Run now")
 	if strings.Contains(page.body, "<b>7") {
@@ -43,12 +43,13 @@ func TestAWorkflowIsShownSignalledAndBroughtForward(t *testing.T) {
 	form := s.get(page.linkTo("/signal")).shows("cannot be replaced", sample.Topic)
 	form.submit("payload", "{oops").is(http.StatusBadRequest).shows("not JSON", "{oops")
 	form.submit("payload", " 900\r\n").follow().shows("The signal was sent.")
+	form.submit("payload", "900").follow().shows("already had this signal")
 	form.submit("payload", "12345").is(http.StatusConflict).shows("not waiting for this signal", "12345")
 	testdb.Await(t, s.pool, `SELECT state = 'queued' AND run_at > now() + interval '1 year' FROM fencepost.jobs WHERE id = $1`, w.Order)
 	s.get(order).shows("Waiting, with no deadline").omits("Send…")
 
 	stale := s.get(order + "/run-now")
-	s.get(s.get(sleeper).shows("job 1, group pack").linkTo("/run-now")).shows("sleep ends early").submit().follow().shows("due now", "Made due by an operator")
+	s.get(s.get(sleeper).shows("job 1, group pack").linkTo("/run-now")).shows("sleep ends early").submit().follow().shows("was made due", "Made due by an operator")
 	testdb.Await(t, s.pool, `SELECT j.state = 'queued' FROM fencepost.jobs j JOIN fencepost.waits w ON w.job_id = j.id WHERE w.key = 'warranty'`)
 	stale.submit().is(http.StatusBadRequest).shows("Nothing was changed")
 	s.get(order + "/run-now").submit().follow()

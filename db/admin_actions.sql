@@ -6,26 +6,9 @@ FROM (SELECT unnest(sqlc.arg(names)::text[]) AS name, unnest(sqlc.arg(settings):
 -- name: AdminNow :one
 SELECT statement_timestamp()::timestamptz AS now;
 
--- name: AdminSelectJobs :one
--- Counts the matching jobs, up to stop_at unless that is zero, and returns the first
--- ids. The two conditions that are always true let a custom plan use the partial indexes.
-WITH matching AS MATERIALIZED (
-    SELECT j.id FROM fencepost.jobs j
-    WHERE j.state = sqlc.arg(state)::text
-        AND (sqlc.arg(state)::text IN ('queued', 'running') OR j.finished_at IS NOT NULL)
-        AND (sqlc.arg(state)::text <> 'queued' OR j.limit_key IS NULL OR j.limit_key IS NOT NULL)
-        AND (sqlc.arg(kind)::text = '' OR j.kind = sqlc.arg(kind)::text)
-        AND (sqlc.arg(queue)::text = '' OR j.queue = sqlc.arg(queue)::text)
-        AND coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz)) <= sqlc.arg(as_of)::timestamptz
-    LIMIT nullif(sqlc.arg(stop_at)::bigint, 0)
-)
-SELECT (SELECT count(*) FROM matching) AS total,
-    ARRAY(SELECT matching.id FROM matching ORDER BY matching.id LIMIT sqlc.arg(most)::bigint)::bigint[] AS ids;
-
 -- name: AdminLockJobs :many
 -- FOR UPDATE, since a plain UPDATE would not conflict with a gate's FOR KEY SHARE.
 SELECT j.id, j.state, j.kind,
-    coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz))::timestamptz AS since,
     -- The key that the job would hold if it were queued; see the index jobs_unique.
     coalesce(CASE WHEN j.debounced IS NULL OR j.fencing_token = 0 THEN j.unique_key END, '')::text AS unique_key,
     coalesce(j.superseded_by, 0)::bigint AS superseded_by, (j.erased_at IS NOT NULL)::boolean AS erased
@@ -57,12 +40,18 @@ SET state = 'queued', attempt = 0, run_at = statement_timestamp(), finished_at =
     history = fencepost.remember(j, 'retried', sqlc.arg(note)::text)
 WHERE j.id = ANY (sqlc.arg(ids)::bigint[]);
 
--- name: AdminPause :exec
+-- name: AdminPause :execrows
+-- Unless it may shorten a pause, it leaves one that ends later as it is.
 INSERT INTO fencepost.pauses AS p (queue, paused_until)
 VALUES (sqlc.arg(queue)::text, coalesce(sqlc.narg(until)::timestamptz, 'infinity'))
 ON CONFLICT (queue) DO UPDATE
 SET paused_until = excluded.paused_until,
-    paused_at = CASE WHEN p.paused_until > excluded.paused_at THEN p.paused_at ELSE excluded.paused_at END;
+    paused_at = CASE WHEN p.paused_until > excluded.paused_at THEN p.paused_at ELSE excluded.paused_at END
+WHERE sqlc.arg(may_shorten)::boolean OR p.paused_until <= excluded.paused_until;
+
+-- name: AdminPauses :many
+SELECT p.queue::text AS queue, coalesce(nullif(p.paused_until, 'infinity'), 'epoch')::timestamptz AS paused_until
+FROM fencepost.pauses p WHERE p.queue = ANY (sqlc.arg(queues)::text[]) AND p.paused_until > statement_timestamp();
 
 -- name: AdminResume :one
 WITH lifted AS (

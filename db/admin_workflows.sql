@@ -84,7 +84,7 @@ WHERE w.job_id = sqlc.arg(job_id)::bigint AND w.type = 'sleep' AND w.outcome IS 
 -- name: AdminRunNow :exec
 -- A job that is already due keeps its place in line.
 UPDATE fencepost.jobs j SET run_at = least(j.run_at, statement_timestamp()), history = fencepost.remember(j, 'run_now', sqlc.arg(note)::text)
-WHERE j.id = sqlc.arg(id)::bigint;
+WHERE j.id = ANY (sqlc.arg(ids)::bigint[]);
 
 -- name: AdminOverdueChecks :many
 -- A job that is parked on a call in doubt keeps its check until the answer, so it is left out.

@@ -16,18 +16,3 @@ SELECT j.id, j.kind, j.queue, j.state FROM (
     ORDER BY t.job_id DESC LIMIT sqlc.arg(most)::integer
 ) tagged JOIN LATERAL (SELECT o.id, o.kind, o.queue, o.state FROM fencepost.jobs o WHERE o.id = tagged.job_id LIMIT 1) j ON true
 ORDER BY tagged.job_id DESC;
-
--- name: AdminSelectTagged :one
--- AdminSelectJobs, for a filter with a tag.
-WITH matching AS MATERIALIZED (
-    SELECT j.id FROM fencepost.job_tags t JOIN LATERAL (
-        SELECT o.id, o.state, o.kind, o.queue, o.finished_at, o.created_at, o.started_at, o.history FROM fencepost.jobs o WHERE o.id = t.job_id LIMIT 1
-    ) j ON true
-    WHERE t.tag = sqlc.arg(tag)::text AND j.state = sqlc.arg(state)::text
-        AND (sqlc.arg(kind)::text = '' OR j.kind = sqlc.arg(kind)::text)
-        AND (sqlc.arg(queue)::text = '' OR j.queue = sqlc.arg(queue)::text)
-        AND coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz)) <= sqlc.arg(as_of)::timestamptz
-    LIMIT nullif(sqlc.arg(stop_at)::bigint, 0)
-)
-SELECT (SELECT count(*) FROM matching) AS total,
-    ARRAY(SELECT matching.id FROM matching ORDER BY matching.id LIMIT sqlc.arg(most)::bigint)::bigint[] AS ids;

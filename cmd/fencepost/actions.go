@@ -31,16 +31,17 @@ var (
 	}
 	cancelling = action{
 		verb: "cancel", done: "Cancelled", short: "Cancel queued, running or dead jobs", destructive: true,
-		states: []string{admin.StateQueued, admin.StateRunning, admin.StateDead}, one: admin.Cancel, many: admin.CancelJobs,
+		states: append([]string{admin.StateQueued, admin.StateRunning, admin.StateDead}, statuses...), one: admin.Cancel, many: admin.CancelJobs,
 	}
+	statuses = []string{admin.StatusDue, admin.StatusRetrying, admin.StatusScheduled, admin.StatusWaiting}
 )
 
-func (a *app) actionCommand(act action) *cobra.Command {
+func (a *app) actionCommand(name string, act action) *cobra.Command {
 	var filter admin.JobFilter
 	var note string
 	cmd := &cobra.Command{
-		Use: act.verb + " [ID...]", Short: act.short,
-		Example: fmt.Sprintf("  fencepost jobs %s 17 18\n  fencepost jobs %[1]s --state dead --kind charge", act.verb),
+		Use: name + " [ID...]", Short: act.short,
+		Example: fmt.Sprintf("  fencepost jobs %s 17 18\n  fencepost jobs %[1]s --state dead --kind charge", name),
 		RunE: a.withPool(func(ctx context.Context, pool *pgxpool.Pool, args []string) error {
 			switch ids, err := parseIDs(args); {
 			case err != nil:
@@ -50,7 +51,7 @@ func (a *app) actionCommand(act action) *cobra.Command {
 			case len(ids) > 0:
 				return a.actOnIDs(ctx, pool, act, ids, note)
 			case filter.State == "":
-				return usagef("%s needs ids, or --state with one of: %s", act.verb, strings.Join(act.states, ", "))
+				return usagef("%s needs ids, or --state with one of: %s", name, strings.Join(act.states, ", "))
 			}
 			return a.actOnFilter(ctx, pool, act, filter, note)
 		}),
@@ -62,8 +63,9 @@ func (a *app) actionCommand(act action) *cobra.Command {
 
 // outcome is what an action did.
 type outcome struct {
-	Changed int64     `json:"changed"`
-	Refused []refusal `json:"refused"`
+	Changed int64         `json:"changed"`
+	Refused []refusal     `json:"refused"`
+	Skipped admin.Skipped `json:"skipped,omitzero"`
 }
 
 type refusal struct {
@@ -116,36 +118,6 @@ func (a *app) warnOfDoubt(ctx context.Context, pool *pgxpool.Pool, id int64) {
 	if slices.ContainsFunc(job.Effects, func(e admin.Effect) bool { return e.InDoubt }) {
 		a.note(`Warning: job %d has a call in doubt, which this does not settle; see "%s jobs show %[1]d".`, id, a.program())
 	}
-}
-
-func (a *app) actOnFilter(ctx context.Context, pool *pgxpool.Pool, act action, filter admin.JobFilter, note string) error {
-	selection, err := admin.SelectJobs(ctx, pool, filter, 0)
-	if err != nil {
-		return err
-	}
-	if !slices.Contains(act.states, selection.State) {
-		return usagef("%s does not apply to %s jobs; --state must be one of: %s", act.verb, selection.State, strings.Join(act.states, ", "))
-	}
-	what := count(selection.Count, selection.State+" job")
-	if selection.Kind != "" {
-		what += fmt.Sprintf(" of kind %q", selection.Kind)
-	}
-	if selection.Queue != "" {
-		what += fmt.Sprintf(" in queue %q", selection.Queue)
-	}
-	if selection.Tag != "" {
-		what += fmt.Sprintf(" with the tag %q", selection.Tag)
-	}
-	if selection.Count > 0 {
-		if err := a.confirm(ctx, act.verb+" "+what); err != nil {
-			return err
-		}
-	}
-	result, err := act.many(ctx, pool, selection, note)
-	if moved := selection.Count - result.Changed - int64(len(result.Refused)); err == nil && moved > 0 {
-		a.note("Left out %s that had stopped being %s.", count(moved, "job"), selection.State)
-	}
-	return a.report(act, outcome{result.Changed, twinRefusals(result.Refused)}, err)
 }
 
 // report prints what was done, even if failure cut it short.

@@ -158,8 +158,11 @@ func effectTable(p *page, effects []admin.Effect) { p.table(effectColumns, rowsO
 
 func effectRow(e admin.Effect) []string {
 	detail := safeJSON(string(e.Result))
+	if brief(detail) != detail {
+		detail = display.Fields(e.Result) // so that the cut cannot hide a decline
+	}
 	if e.State != admin.EffectDone || e.ResultLost {
-		detail = e.LastError
+		detail = cause(e.LastError)
 	} else if detail == "" && e.Method == "external" {
 		detail = "…"
 	}

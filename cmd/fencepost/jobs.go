@@ -28,15 +28,15 @@ func (a *app) jobsCommand() *cobra.Command {
 			return showList(a, jobs, "No job matches.", jobTable)
 		}),
 	}
-	filterFlags(list, &filter, admin.StateQueued, admin.StateRunning, admin.StateCompleted, admin.StateDead, admin.StateCancelled)
+	filterFlags(list, &filter, append([]string{admin.StateQueued, admin.StateRunning, admin.StateCompleted, admin.StateDead, admin.StateCancelled}, statuses...)...)
 	pagingFlags(list, &paging)
 
-	return group("jobs", "List, show, retry, cancel and bring forward jobs", list,
+	return group("jobs", "List, show, retry, cancel and move jobs", list,
 		&cobra.Command{
 			Use: "show ID", Short: "Show a job with its attempts, effects, waits, children and undos", Args: needs("ID"),
 			RunE: a.withPool(a.showJob),
 		},
-		a.childrenCommand(), a.actionCommand(retrying), a.actionCommand(cancelling), a.runNowCommand())
+		a.childrenCommand(), a.failuresCommand(), a.actionCommand("retry", retrying), a.actionCommand("cancel", cancelling), a.runNowCommand(), a.rescheduleCommand())
 }
 
 func filterFlags(cmd *cobra.Command, filter *admin.JobFilter, states ...string) {
@@ -44,7 +44,9 @@ func filterFlags(cmd *cobra.Command, filter *admin.JobFilter, states ...string) 
 	cmd.Flags().StringVar(&filter.Kind, "kind", "", "only jobs of this `kind`")
 	cmd.Flags().StringVar(&filter.Queue, "queue", "", "only jobs in this `queue`")
 	cmd.Flags().StringVar(&filter.Tag, "tag", "", "only jobs with this `tag`")
-	cmd.PreRunE = refuseBlank("state", "kind", "queue", "tag")
+	cmd.Flags().StringVar(&filter.Search, "search", "", "only jobs with this `text` as their id, kind, tag or unique key, or in their args unless those are encrypted")
+	cmd.Flags().StringVar(&filter.Error, "error", "", "only jobs whose last error has this `key`, from \"fencepost jobs failures\"")
+	cmd.PreRunE = refuseBlank("search", "error", "state", "kind", "queue", "tag")
 	suggest(cmd, "state", states...)
 }
 
@@ -60,7 +62,7 @@ func jobTable(p *page, jobs []admin.Job) {
 		if j.State == admin.StateRunning {
 			at = moment(j.StartedAt)
 		}
-		row := []string{number(j.ID), j.Kind, j.Queue, stateOf(j), fmt.Sprintf("%d/%d", j.Attempt, j.MaxAttempts), at, brief(j.LastError)}
+		row := []string{number(j.ID), j.Kind, j.Queue, stateOf(j), fmt.Sprintf("%d/%d", j.Attempt, j.MaxAttempts), at, cause(j.LastError)}
 		if noted {
 			row = append(row, brief(note(j)))
 		}
@@ -123,11 +125,11 @@ func jobPast(p *page, job admin.JobDetail) {
 			if !at.EndedAt.IsZero() && !at.StartedAt.IsZero() {
 				took = span(at.EndedAt.Sub(at.StartedAt))
 			}
-			return []string{number(at.Attempt), number(at.FencingToken), at.Owner, moment(at.StartedAt), took, at.Outcome, brief(at.Error)}
+			return []string{number(at.Attempt), number(at.FencingToken), at.Owner, moment(at.StartedAt), took, at.Outcome, cause(at.Error)}
 		}))
 	}
 	actions := slices.DeleteFunc(slices.Clone(job.History), func(e admin.Event) bool {
-		return !slices.Contains([]string{"cancelled_by_operator", "retried", "run_now", "resolved"}, e.Name)
+		return !slices.Contains([]string{"cancelled_by_operator", "retried", "run_now", "rescheduled", "resolved"}, e.Name)
 	})
 	if len(actions) > 0 {
 		p.heading("Operators' actions")

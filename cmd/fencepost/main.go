@@ -138,7 +138,7 @@ what they store.`,
 	flags.String("schema", "", "the `name` of the service's schema (default: the URL's fencepost.schema, or else fencepost)")
 	flags.BoolVar(&a.json, "json", false, "print JSON instead of tables")
 	flags.BoolVarP(&a.yes, "yes", "y", false, "do not ask before a bulk or destructive action")
-	root.AddCommand(a.statsCommand(), a.doctorCommand(), a.jobsCommand(), a.effectsCommand(), a.queuesCommand(),
+	root.AddCommand(a.statsCommand(), a.doctorCommand(), a.searchCommand(), a.jobsCommand(), a.effectsCommand(), a.queuesCommand(),
 		a.schedulesCommand(), a.enqueueCommand(), a.signalCommand(), a.eraseCommand(), a.auditCommand(), a.migrateCommand(), a.dashboardCommand())
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.InitDefaultCompletionCmd()

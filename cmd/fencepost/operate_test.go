@@ -44,7 +44,7 @@ func TestJobsListFiltersAndPages(t *testing.T) {
 	c.kill("card declined\nsecond line", "rare")
 	c.add("common", 10_500) // more than one call to admin looks at
 
-	mentions(t, c.ok("jobs", "list", "--kind", "rare"), "1 rare default dead 1/25", "card declined…")
+	mentions(t, c.ok("jobs", "list", "--kind", "rare"), "1 rare default dead 1/25", "card declined; second line")
 	mentions(t, c.ok("jobs", "list", "--state", " DEAD "), "1 rare")
 	first := decoded[admin.Page[admin.Job]](c, "jobs", "list", "--limit", "1200")
 	second := decoded[admin.Page[admin.Job]](c, "jobs", "list", "--cursor", first.Next)
@@ -256,7 +256,7 @@ func TestPauseAndResume(t *testing.T) {
 	c.kill("ran", "k")
 	mentions(t, c.ok("queues", "list"), "mail 2 0 0 0", "until resumed")
 
-	c.ok("queues", "pause", "mail", "--for", "2h")
+	c.ok("queues", "pause", "mail", "--for", "2h", "--yes")
 	c.expect("true", `SELECT paused_until - now() BETWEEN '100 min' AND '2 h' FROM fencepost.pauses`)
 	c.ok("queues", "pause", "mail", "--until", "2999-01-31 09:00 UTC")
 	mentions(t, c.ok("queues", "list"), "until 2999-01-31T09:00:00Z")

@@ -89,6 +89,8 @@ func (p *page) table(header string, rows [][]string) {
 
 func brief(s string) string { return display.Terminal.Brief(s) }
 
+func cause(s string) string { return display.Terminal.Error(s) }
+
 func span(d time.Duration) string { return display.Terminal.Span(d) }
 
 func number[N int | int32 | int64](n N) string { return display.Terminal.Number(int64(n)) }

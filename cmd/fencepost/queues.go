@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -52,6 +53,7 @@ const noQueues = "There are no queues yet: no job waits, and no worker has run."
 
 func queueTable(p *page, queues []admin.Queue) {
 	p.table("QUEUE,DUE,SCHEDULED,RETRYING,WAITING,RUNNING,DEAD,OLDEST WAIT,PAUSED", rowsOf(queues, func(q admin.Queue) []string {
+		q.Scheduled.N -= q.Retrying.N // the table has a column for each
 		paused := ""
 		if q.Paused {
 			paused = "until " + cmp.Or(moment(q.PausedUntil), "resumed")
@@ -80,13 +82,27 @@ func (a *app) pause(ctx context.Context, pool *pgxpool.Pool, queue string, lengt
 	if length > 0 {
 		until = overview.At.Add(length) // the database's clock ends the pause
 	}
-	if err := admin.Pause(ctx, pool, queue, until); err != nil {
+	err = admin.PauseAtLeast(ctx, pool, queue, until)
+	if errors.Is(err, admin.ErrWrongState) {
+		err = a.shortenPause(ctx, pool, overview, queue, until)
+	}
+	if err != nil {
 		return err
 	}
 	a.warnUnknownQueue(overview, queue)
 	return show(a, pauseResult{queue, true, until}, func(p *page) {
 		p.line("Paused queue %q until %s. Jobs that are running go on.", queue, cmp.Or(moment(until), "it is resumed"))
 	})
+}
+
+// shortenPause asks before it puts an end on a pause that had none.
+func (a *app) shortenPause(ctx context.Context, pool *pgxpool.Pool, overview admin.Overview, queue string, until time.Time) error {
+	if i := slices.IndexFunc(overview.Queues, func(q admin.Queue) bool { return q.Name == queue && !q.PausedUntil.IsZero() }); i >= 0 {
+		a.note("Warning: this shortens a pause that was to last until %s.", moment(overview.Queues[i].PausedUntil))
+	} else if err := a.confirm(ctx, fmt.Sprintf("shorten the pause of queue %q, which was to last until it is resumed", queue)); err != nil {
+		return err
+	}
+	return admin.Pause(ctx, pool, queue, until)
 }
 
 func (a *app) resume(ctx context.Context, pool *pgxpool.Pool, args []string) error {

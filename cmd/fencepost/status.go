@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -74,7 +75,8 @@ func (a *app) doctor(ctx context.Context, pool *pgxpool.Pool, strict bool) error
 		return err
 	}
 	if err := show(a, admin.Page[admin.Finding]{Items: findings}, func(p *page) {
-		for _, f := range findings {
+		rank := map[admin.Severity]int{admin.SeverityWarning: 1, admin.SeverityOK: 2}
+		for _, f := range slices.SortedStableFunc(slices.Values(findings), func(a, b admin.Finding) int { return rank[a.Severity] - rank[b.Severity] }) {
 			p.line("%-8s %-13s %s", f.Severity, f.Check, f.Message)
 			if f.Remedy != "" {
 				p.line("%22s %s", "", f.Remedy)

@@ -13,24 +13,15 @@ import (
 )
 
 func (a *app) runNowCommand() *cobra.Command {
-	var note string
-	cmd := &cobra.Command{
-		Use: "run-now ID...", Short: "Make scheduled, retrying or sleeping jobs due now",
-		Long: `Make scheduled, retrying or sleeping jobs due now. A sleep ends early, and limits
-and pauses still apply. A job that waits only for signals or children is refused.`,
-		Example: `  fencepost jobs run-now 17 --note "the customer has a new card"`,
-		RunE: a.withPool(func(ctx context.Context, pool *pgxpool.Pool, args []string) error {
-			ids, err := parseIDs(args)
-			if err != nil {
-				return err
-			}
-			if len(ids) == 0 {
-				return usagef("run-now needs ids")
-			}
-			return a.actOnIDs(ctx, pool, action{verb: "bring forward", done: "Brought forward", one: admin.RunNow}, ids, note)
-		}),
-	}
-	cmd.Flags().StringVar(&note, "note", "", "who did this and why, for the jobs' history")
+	cmd := a.actionCommand("run-now", action{
+		verb: "bring forward", done: "Brought forward", short: "Make scheduled, retrying or sleeping jobs due now",
+		states: []string{admin.StatusRetrying, admin.StatusScheduled, admin.StateQueued}, one: admin.RunNow, many: admin.RunJobsNow,
+	})
+	cmd.Long = `Make scheduled, retrying or sleeping jobs due now. Limits and pauses still apply.
+A job that is named by id ends its sleep early, and is refused if it waits only
+for signals or children. A filter leaves all waiting jobs alone.`
+	cmd.Example = `  fencepost jobs run-now 17 --note "the customer has a new card"
+  fencepost jobs run-now --state retrying --kind charge`
 	return cmd
 }
 
@@ -79,6 +70,9 @@ func childTable(p *page, children []admin.Child) {
 func stateOf(j admin.Job) string {
 	if j.Status == j.State {
 		return j.State
+	}
+	if j.Paused {
+		return fmt.Sprintf("%s (%s, queue paused)", j.State, j.Status)
 	}
 	return fmt.Sprintf("%s (%s)", j.State, j.Status)
 }

@@ -1,6 +1,9 @@
 // Keeps the parts of a page marked data-live up to date. Pages work without it.
 "use strict";
 
+// A bulk action's progress page asks for the next round by itself.
+document.querySelector("form[data-go-on]")?.requestSubmit();
+
 (() => {
   const everyMs = 5000;
   const toggle = document.getElementById("live");

@@ -155,3 +155,11 @@ func TestDecodeQuotesNoData(t *testing.T) {
 		}
 	}
 }
+
+func TestALongErrorKeepsItsCause(t *testing.T) {
+	t.Parallel()
+	got := input.ErrorMessage(errors.New("charge: " + strings.Repeat("é\x00", 5000) + ": connection refused"))
+	if input.Text("", got) != nil || len(got) > input.MaxMessage || !strings.HasPrefix(got, "charge: ") || !strings.HasSuffix(got, "connection refused") {
+		t.Errorf("it reads %q", got)
+	}
+}

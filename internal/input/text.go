@@ -70,6 +70,12 @@ func Message(s string) string {
 }
 
 // ErrorMessage is Message for an error, whose Error method may itself panic.
+// It cuts a long one in the middle, since Go puts the cause at the end.
 func ErrorMessage(err error) string {
-	return Message(fmt.Sprint(err))
+	const gap, tail = " … ", MaxMessage / 4
+	s := strings.ReplaceAll(strings.ToValidUTF8(fmt.Sprint(err), string(utf8.RuneError)), "\x00", string(utf8.RuneError))
+	if len(s) <= MaxMessage {
+		return s
+	}
+	return strings.ToValidUTF8(s[:MaxMessage-tail-len(gap)], "") + gap + strings.ToValidUTF8(s[len(s)-tail:], "")
 }

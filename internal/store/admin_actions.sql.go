@@ -67,7 +67,6 @@ func (q *Queries) AdminFindCall(ctx context.Context, idempotencyKeys []string) (
 
 const adminLockJobs = `-- name: AdminLockJobs :many
 SELECT j.id, j.state, j.kind,
-    coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz))::timestamptz AS since,
     -- The key that the job would hold if it were queued; see the index jobs_unique.
     coalesce(CASE WHEN j.debounced IS NULL OR j.fencing_token = 0 THEN j.unique_key END, '')::text AS unique_key,
     coalesce(j.superseded_by, 0)::bigint AS superseded_by, (j.erased_at IS NOT NULL)::boolean AS erased
@@ -79,7 +78,6 @@ type AdminLockJobsRow struct {
 	ID           int64
 	State        string
 	Kind         string
-	Since        time.Time
 	UniqueKey    string
 	SupersededBy int64
 	Erased       bool
@@ -99,7 +97,6 @@ func (q *Queries) AdminLockJobs(ctx context.Context, ids []int64) ([]AdminLockJo
 			&i.ID,
 			&i.State,
 			&i.Kind,
-			&i.Since,
 			&i.UniqueKey,
 			&i.SupersededBy,
 			&i.Erased,
@@ -125,22 +122,58 @@ func (q *Queries) AdminNow(ctx context.Context) (time.Time, error) {
 	return now, err
 }
 
-const adminPause = `-- name: AdminPause :exec
+const adminPause = `-- name: AdminPause :execrows
 INSERT INTO fencepost.pauses AS p (queue, paused_until)
 VALUES ($1::text, coalesce($2::timestamptz, 'infinity'))
 ON CONFLICT (queue) DO UPDATE
 SET paused_until = excluded.paused_until,
     paused_at = CASE WHEN p.paused_until > excluded.paused_at THEN p.paused_at ELSE excluded.paused_at END
+WHERE $3::boolean OR p.paused_until <= excluded.paused_until
 `
 
 type AdminPauseParams struct {
-	Queue string
-	Until *time.Time
+	Queue      string
+	Until      *time.Time
+	MayShorten bool
 }
 
-func (q *Queries) AdminPause(ctx context.Context, arg AdminPauseParams) error {
-	_, err := q.db.Exec(ctx, adminPause, arg.Queue, arg.Until)
-	return err
+// Unless it may shorten a pause, it leaves one that ends later as it is.
+func (q *Queries) AdminPause(ctx context.Context, arg AdminPauseParams) (int64, error) {
+	result, err := q.db.Exec(ctx, adminPause, arg.Queue, arg.Until, arg.MayShorten)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected(), nil
+}
+
+const adminPauses = `-- name: AdminPauses :many
+SELECT p.queue::text AS queue, coalesce(nullif(p.paused_until, 'infinity'), 'epoch')::timestamptz AS paused_until
+FROM fencepost.pauses p WHERE p.queue = ANY ($1::text[]) AND p.paused_until > statement_timestamp()
+`
+
+type AdminPausesRow struct {
+	Queue       string
+	PausedUntil time.Time
+}
+
+func (q *Queries) AdminPauses(ctx context.Context, queues []string) ([]AdminPausesRow, error) {
+	rows, err := q.db.Query(ctx, adminPauses, queues)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []AdminPausesRow
+	for rows.Next() {
+		var i AdminPausesRow
+		if err := rows.Scan(&i.Queue, &i.PausedUntil); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
 }
 
 const adminReleaseKeys = `-- name: AdminReleaseKeys :exec
@@ -193,51 +226,6 @@ func (q *Queries) AdminResume(ctx context.Context, queue string) (bool, error) {
 	var was_paused bool
 	err := row.Scan(&was_paused)
 	return was_paused, err
-}
-
-const adminSelectJobs = `-- name: AdminSelectJobs :one
-WITH matching AS MATERIALIZED (
-    SELECT j.id FROM fencepost.jobs j
-    WHERE j.state = $2::text
-        AND ($2::text IN ('queued', 'running') OR j.finished_at IS NOT NULL)
-        AND ($2::text <> 'queued' OR j.limit_key IS NULL OR j.limit_key IS NOT NULL)
-        AND ($3::text = '' OR j.kind = $3::text)
-        AND ($4::text = '' OR j.queue = $4::text)
-        AND coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz)) <= $5::timestamptz
-    LIMIT nullif($6::bigint, 0)
-)
-SELECT (SELECT count(*) FROM matching) AS total,
-    ARRAY(SELECT matching.id FROM matching ORDER BY matching.id LIMIT $1::bigint)::bigint[] AS ids
-`
-
-type AdminSelectJobsParams struct {
-	Most   int64
-	State  string
-	Kind   string
-	Queue  string
-	AsOf   time.Time
-	StopAt int64
-}
-
-type AdminSelectJobsRow struct {
-	Total int64
-	Ids   []int64
-}
-
-// Counts the matching jobs, up to stop_at unless that is zero, and returns the first
-// ids. The two conditions that are always true let a custom plan use the partial indexes.
-func (q *Queries) AdminSelectJobs(ctx context.Context, arg AdminSelectJobsParams) (AdminSelectJobsRow, error) {
-	row := q.db.QueryRow(ctx, adminSelectJobs,
-		arg.Most,
-		arg.State,
-		arg.Kind,
-		arg.Queue,
-		arg.AsOf,
-		arg.StopAt,
-	)
-	var i AdminSelectJobsRow
-	err := row.Scan(&i.Total, &i.Ids)
-	return i, err
 }
 
 const adminSwapSettings = `-- name: AdminSwapSettings :many

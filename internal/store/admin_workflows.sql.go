@@ -247,17 +247,17 @@ func (q *Queries) AdminParents(ctx context.Context, arg AdminParentsParams) ([]A
 
 const adminRunNow = `-- name: AdminRunNow :exec
 UPDATE fencepost.jobs j SET run_at = least(j.run_at, statement_timestamp()), history = fencepost.remember(j, 'run_now', $1::text)
-WHERE j.id = $2::bigint
+WHERE j.id = ANY ($2::bigint[])
 `
 
 type AdminRunNowParams struct {
 	Note string
-	ID   int64
+	Ids  []int64
 }
 
 // A job that is already due keeps its place in line.
 func (q *Queries) AdminRunNow(ctx context.Context, arg AdminRunNowParams) error {
-	_, err := q.db.Exec(ctx, adminRunNow, arg.Note, arg.ID)
+	_, err := q.db.Exec(ctx, adminRunNow, arg.Note, arg.Ids)
 	return err
 }
 

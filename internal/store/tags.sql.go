@@ -7,54 +7,7 @@ package store
 
 import (
 	"context"
-	"time"
 )
-
-const adminSelectTagged = `-- name: AdminSelectTagged :one
-WITH matching AS MATERIALIZED (
-    SELECT j.id FROM fencepost.job_tags t JOIN LATERAL (
-        SELECT o.id, o.state, o.kind, o.queue, o.finished_at, o.created_at, o.started_at, o.history FROM fencepost.jobs o WHERE o.id = t.job_id LIMIT 1
-    ) j ON true
-    WHERE t.tag = $2::text AND j.state = $3::text
-        AND ($4::text = '' OR j.kind = $4::text)
-        AND ($5::text = '' OR j.queue = $5::text)
-        AND coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz)) <= $6::timestamptz
-    LIMIT nullif($7::bigint, 0)
-)
-SELECT (SELECT count(*) FROM matching) AS total,
-    ARRAY(SELECT matching.id FROM matching ORDER BY matching.id LIMIT $1::bigint)::bigint[] AS ids
-`
-
-type AdminSelectTaggedParams struct {
-	Most   int64
-	Tag    string
-	State  string
-	Kind   string
-	Queue  string
-	AsOf   time.Time
-	StopAt int64
-}
-
-type AdminSelectTaggedRow struct {
-	Total int64
-	Ids   []int64
-}
-
-// AdminSelectJobs, for a filter with a tag.
-func (q *Queries) AdminSelectTagged(ctx context.Context, arg AdminSelectTaggedParams) (AdminSelectTaggedRow, error) {
-	row := q.db.QueryRow(ctx, adminSelectTagged,
-		arg.Most,
-		arg.Tag,
-		arg.State,
-		arg.Kind,
-		arg.Queue,
-		arg.AsOf,
-		arg.StopAt,
-	)
-	var i AdminSelectTaggedRow
-	err := row.Scan(&i.Total, &i.Ids)
-	return i, err
-}
 
 const adminWalkTagged = `-- name: AdminWalkTagged :many
 SELECT j.id, j.kind, j.queue, j.state FROM (

@@ -56,7 +56,7 @@ func withoutScript(b *tab) {
 func withTheKeyboard(b *tab) {
 	b.visit("/").tabTo(".skip").page.Keyboard.MustType(input.Enter)
 	b.await(`document.activeElement.id === "main"`)
-	b.visit("/").tabTo("[name=q]").write(" idem-2 ").enter().sure(saying("What to do"))
+	b.visit("/").tabTo("[name=q]").write(" idem-2 ").enter().tabTo(`#effects a`).enter().sure(saying("What to do"))
 	b.tabTo(`[href*="outcome=happened"]`).enter()
 	b.tabTo("[name=result]").write(`{"id": "ch_2"}`).tabTo("[name=note]").write("seen at the provider").enter()
 	b.sure(saying("Recorded that the call happened")).sure(saying("seen at the provider"))
@@ -119,7 +119,7 @@ func layout(b *tab) {
 	const doubtful = "key=charge&scope=invoice%3A2"
 	for i, path := range []string{
 		"/", "/jobs", "/dead", "/doubts", "/ledger", "/ledger/entry?" + doubtful, "/jobs/1", "/search?q=2",
-		"/ledger/resolve?outcome=happened&" + doubtful, "/queues/pause?queue=billing",
+		"/ledger/resolve?outcome=happened&" + doubtful, "/queues/pause?queue=billing", "/failures", "/jobs/4", "/jobs/4/move",
 	} {
 		b.visit(path).sure(`document.querySelectorAll("h1").length === 1 && !document.querySelector("[style]")`)
 		for _, screen := range screens {

@@ -56,7 +56,7 @@ func SeedHostile(t testing.TB, db testdb.DB) (paths []string) {
 			jsonb_build_object('at', now(), 'outcome', 'did_not_happen', 'note', $2::text, 'role', $2::text, 'idempotency_key', $2::text)))`, name, text)
 	call := url.Values{"scope": {text}, "key": {text}}.Encode()
 	return []string{
-		"/", "/jobs", "/dead", "/doubts", "/ledger", "/jobs/6", "/jobs/6/retry", "/ledger/entry?" + call,
+		"/", "/jobs", "/dead", "/failures", "/search?q=6", "/doubts", "/ledger", "/jobs/6", "/jobs/6/retry", "/ledger/entry?" + call,
 		"/queues/pause?queue=" + url.QueryEscape(name), "/jobs/retry?state=dead&kind=" + url.QueryEscape(name),
 		"/ledger/resolve?outcome=happened&" + call,
 	}
