@@ -146,10 +146,11 @@ func (h *handler) bulkRound(ctx context.Context, r *http.Request, b bulk) (strin
 		Done: after.total(), Total: soFar.total() + count, Action: r.URL.RequestURI(), Back: route,
 	}
 	if err != nil {
+		h.Logger.ErrorContext(ctx, "dashboard_failed", "route", r.Pattern, "changed", after["n"], "error", err)
 		// The last commit may have gone through unseen, so the whole round is taken again.
 		rest, after = s, soFar
-		trouble := h.problem(r, err)
-		v.status, v.Problem = trouble.status, trouble.Title+". Some more of the jobs may have been changed. It is safe to go on: none is changed twice."
+		v.status, v.Problem = http.StatusServiceUnavailable, "An error stopped the action, and the server's log has the cause. "+
+			"Some more of the jobs may have been changed. It is safe to go on: none is changed twice."
 	}
 	h.Logger.InfoContext(ctx, "dashboard_action", "action", r.URL.RequestURI(), "outcome", route, "user", visitOf(r).user, "peer", r.RemoteAddr)
 	v.Hidden = selectionFields(rest)
