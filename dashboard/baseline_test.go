@@ -1,8 +1,6 @@
 package dashboard
 
 import (
-	"maps"
-	"slices"
 	"testing"
 
 	"github.com/fencepost-go/fencepost/internal/testkit/baseline"
@@ -10,5 +8,5 @@ import (
 
 func TestTheRouteListKeepsWhatWasReleased(t *testing.T) {
 	t.Parallel()
-	baseline.Check(t, "../test/compat/testdata/routes.txt", slices.Collect(maps.Keys(new(handler).routes())))
+	baseline.Check(t, "../test/compat/testdata/routes.txt", Routes())
 }

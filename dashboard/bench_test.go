@@ -3,7 +3,9 @@ package dashboard_test
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -14,25 +16,45 @@ import (
 
 var storedJobs = flag.Int("jobs", 5_000_000, "how many jobs BenchmarkPages stores, at least 10,000")
 
-// loadJobs stores jobs $1 to $2 of $3, in 8 queues and 16 kinds, of which one has
-// limit keys. The newest 8% are queued, a third of them for later, and the 500
-// before those run. Of the rest, 2% are dead and 1% cancelled.
+// loadJobs stores jobs $1 to $2 of $3, in 8 queues and 16 kinds, of which one has limit keys. The newest 8%
+// are queued, and the 500 before those run. Of the queued, a ninth each are retrying, waiting and scheduled.
+// Of the rest, 2% are dead and 1% cancelled. One job in five has a tag that they all share, and a customer's.
 const loadJobs = `
-INSERT INTO fencepost.jobs (id, kind, queue, state, args, attempt, fencing_token, created_at, run_at, started_at, finished_at,
-	limit_key, lease_token, lease_owner, lease_expires_at, last_owner, history)
+INSERT INTO fencepost.jobs (id, kind, queue, state, args, attempt, fencing_token, suspended_token, created_at, run_at, started_at, finished_at,
+	limit_key, lease_token, lease_owner, lease_expires_at, last_owner, tags, history)
 SELECT i, 'kind-' || i % 16, 'queue-' || i % 8, state, jsonb_build_object('invoice', i, 'cents', i % 9000, 'customer', md5(i::text)),
-	tried, tried, at, CASE WHEN state = 'queued' AND i % 3 = 0 THEN now() + interval '1 day' ELSE at END,
+	tried, tried, CASE WHEN state = 'queued' AND i % 9 = 3 THEN 1 END,
+	at, CASE WHEN state = 'queued' AND i % 3 = 0 THEN now() + interval '1 day' ELSE at END,
 	CASE WHEN tried > 0 THEN at END, CASE WHEN state NOT IN ('queued', 'running') THEN at END,
 	CASE WHEN i % 16 = 15 THEN 'tenant-' || i % 1000 END,
 	CASE WHEN state = 'running' THEN i END, CASE WHEN state = 'running' THEN 'worker-1' END,
 	CASE WHEN state = 'running' THEN now() + interval '1 day' END, CASE WHEN tried > 0 THEN 'worker-1' END,
-	CASE WHEN state = 'dead' THEN jsonb_build_array(jsonb_build_object(
-		'event', 'error', 'at', at, 'started_at', at, 'token', 1, 'attempt', 1, 'owner', 'worker-1', 'message', '503 Service Unavailable')) END
+	CASE WHEN i % 5 = 0 THEN ARRAY['customer:' || i % 10000, 'plan:pro'] END,
+	CASE WHEN state = 'dead' OR state = 'queued' AND i % 9 = 0 THEN jsonb_build_array(jsonb_build_object('event', 'error', 'at', at,
+		'started_at', at, 'token', 1, 'attempt', 1, 'owner', 'worker-1', 'message', 'charge invoice ' || i || ': 503 Service Unavailable')) END
 FROM generate_series($1::bigint, $2::bigint) i,
 	LATERAL (SELECT now() - ($3::bigint - i) * interval '10 ms' AS at, CASE
 		WHEN i > $3::bigint * 92 / 100 THEN 'queued' WHEN i > $3::bigint * 92 / 100 - 500 THEN 'running'
 		WHEN i % 101 < 2 THEN 'dead' WHEN i % 101 = 2 THEN 'cancelled' ELSE 'completed' END AS state) s,
-	LATERAL (SELECT (state <> 'queued')::integer AS tried) t`
+	LATERAL (SELECT (state <> 'queued' OR i % 9 IN (0, 3))::integer AS tried) t`
+
+// loadWorkflows makes the last job, $1, wait for a signal and for its children, which are one job in fifty.
+const loadWorkflows = `
+WITH parent AS (
+	UPDATE fencepost.jobs SET in_workflow = true, fencing_token = 1, suspended_token = 1, run_at = now() + interval '1 day' WHERE id = $1
+), waits AS (
+	INSERT INTO fencepost.waits (job_id, key, type, open_token) VALUES ($1, 'settle', 'signal', 1), ($1, 'parts', 'children', 1)
+), subscription AS (
+	INSERT INTO fencepost.subscriptions (job_id, key, name, topic) VALUES ($1, 'settle', 'paid', 'order:1')
+)
+INSERT INTO fencepost.children (child_id, parent_id, detached, key, state)
+SELECT id, $1, false, 'parts', CASE WHEN finished_at IS NOT NULL THEN state END FROM fencepost.jobs WHERE id % 50 = 1 AND id < $1`
+
+// loadSchedules stores a run-time schedule for one job in fifty, of which every hundredth is overdue.
+const loadSchedules = `
+INSERT INTO fencepost.runtime_schedules (name, spec, zone, catch_up, next_at, last_job_id, kind, queue, priority, max_attempts, args)
+SELECT 'digest:' || i, '@daily', 'UTC', 0, now() + CASE i % 100 WHEN 0 THEN interval '-1 hour' ELSE '1 day' END, i, 'kind-1', 'queue-1', 0, 1, '{}'
+FROM generate_series(1, $1::bigint / 50) i`
 
 // loadLedger gives each of those jobs that completed a row, and one dead job in 50 a call in doubt.
 const loadLedger = `
@@ -66,26 +88,21 @@ func (s *site) load(jobs int) {
 		INSERT INTO fencepost.workers (id, expires_at, host, pid, pool_id, kinds, queues, concurrency, running, stuck)
 		SELECT 'worker-' || w, now() + interval '1 day', 'host', w, w, ARRAY(SELECT 'kind-' || generate_series(0, 15)), '{}', 25, 25, 0
 		FROM generate_series(1, 20) w`)
-	s.exec(loadAudit, jobs)
+	s.exec("INSERT INTO fencepost.job_tags (tag, job_id) SELECT unnest(tags), id FROM fencepost.jobs ORDER BY 1, 2")
+	for _, rows := range []string{loadAudit, loadWorkflows, loadSchedules} {
+		s.exec(rows, jobs)
+	}
 	s.exec("VACUUM ANALYZE")
 }
 
-// BenchmarkPages times every page, from request to finished HTML. It reports the
-// mean and the worst, which counts the first request.
-func BenchmarkPages(b *testing.B) {
-	if *storedJobs < 10_000 {
-		b.Fatal("-jobs must be at least 10,000")
-	}
-	s := newSite(b, dashboard.Config{})
-	s.load(*storedJobs)
-	// Job 5050 is dead with a call in doubt, and job 1000 completed.
+// benchmarkedPages names an address for each page, and for each way that a page reads the database.
+// Job 5050 is dead with a call in doubt, and job 1000 completed.
+func benchmarkedPages() [][2]string {
 	const call = "scope=invoice:5050&key=charge"
-	links := s.get("/failures").links()
-	group := links[slices.IndexFunc(links, func(link string) bool { return strings.HasPrefix(link, "/jobs/retry?") })]
-	for _, page := range [][2]string{
+	last := fmt.Sprint("/jobs/", *storedJobs)
+	return [][2]string{
 		{"overview", "/"},
 		{"jobs", "/jobs"},
-		{"jobs next page", s.get("/jobs").matches(nextPattern)[0]},
 		{"jobs queued", "/jobs?state=queued"},
 		{"jobs queued in a queue", "/jobs?state=queued&queue=queue-7"},
 		{"jobs running", "/jobs?state=running"},
@@ -96,6 +113,12 @@ func BenchmarkPages(b *testing.B) {
 		{"dead", "/dead"},
 		{"dead no match", "/dead?queue=absent"},
 		{"job", "/jobs/1000"},
+		{"job with children", last},
+		{"children", last + "/children"},
+		{"children dead", last + "/children?state=dead"},
+		{"schedules", "/schedules"},
+		{"schedules overdue", "/schedules?state=overdue"},
+		{"schedules no match", "/schedules?q=absent"},
 		{"doubts", "/doubts"},
 		{"doubts no match", "/doubts?outlook=caller"},
 		{"doubts export", "/doubts/export"},
@@ -112,20 +135,69 @@ func BenchmarkPages(b *testing.B) {
 		{"search", "/search?q=1000"},
 		{"search in args", "/search?q=invoice+1000"},
 		{"search no match", "/search?q=ch_absent"},
+		{"search a tag", "/search?q=plan:pro"},
 		{"jobs matching", "/jobs?search=invoice+1000"},
 		{"jobs retrying", "/jobs?state=retrying"},
 		{"jobs scheduled", "/jobs?state=scheduled"},
+		{"jobs due", "/jobs?state=due"},
+		{"jobs waiting", "/jobs?state=waiting"},
+		{"jobs tagged", "/jobs?tag=plan:pro"},
+		{"jobs tagged no match", "/jobs?tag=plan:pro&kind=absent"},
 		{"failures", "/failures"},
-		{"confirm retry a group", group},
-		{"confirm move", fmt.Sprintf("/jobs/%d/move", *storedJobs)},
+		{"confirm move", last + "/move"},
 		{"confirm retry", "/jobs/5050/retry"},
-		{"confirm cancel", fmt.Sprintf("/jobs/%d/cancel", *storedJobs)},
+		{"confirm cancel", last + "/cancel"},
+		{"confirm run now", last + "/run-now"},
+		{"confirm signal", last + "/signal?name=paid&topic=order:1"},
+		{"confirm run a schedule", "/schedules/run-now?name=digest:1"},
+		{"confirm pause a schedule", "/schedules/pause?name=digest:1"},
+		{"confirm resume a schedule", "/schedules/resume?name=digest:1"},
 		{"confirm resolve", "/ledger/resolve?outcome=happened&" + call},
 		{"confirm pause", "/queues/pause?queue=queue-1"},
 		{"confirm resume", "/queues/resume?queue=queue-1"},
 		{"confirm retry all dead", "/jobs/retry?state=dead"},
 		{"confirm cancel all queued", "/jobs/cancel?state=queued"},
-	} {
+		{"confirm run all retrying", "/jobs/run-now?state=retrying"},
+		{"confirm cancel a kind", "/jobs/cancel?state=queued&kind=kind-3"},
+		{"confirm cancel a customer", "/jobs/cancel?state=queued&tag=customer:5"},
+		{"confirm cancel a large tag", "/jobs/cancel?state=queued&tag=plan:pro"},
+		{"confirm retry all matching", "/jobs/retry?state=dead&search=invoice+5050"},
+	}
+}
+
+func TestTheBenchmarkLeavesOutNoPage(t *testing.T) {
+	t.Parallel()
+	mux, missing := http.NewServeMux(), map[string]bool{}
+	for _, pattern := range dashboard.Routes() {
+		mux.Handle(pattern, http.NotFoundHandler())
+		if strings.HasPrefix(pattern, "GET ") && pattern != "GET /" && pattern != "GET /assets/{name}" {
+			missing[pattern] = true
+		}
+	}
+	for _, page := range benchmarkedPages() {
+		_, pattern := mux.Handler(httptest.NewRequest(http.MethodGet, page[1], nil))
+		delete(missing, pattern)
+	}
+	if len(missing) > 0 {
+		t.Errorf("benchmarkedPages lacks %v", slices.Sorted(maps.Keys(missing)))
+	}
+}
+
+// BenchmarkPages times every page, from request to finished HTML. It reports the
+// mean and the worst, which counts the first request.
+func BenchmarkPages(b *testing.B) {
+	if *storedJobs < 10_000 {
+		b.Fatal("-jobs must be at least 10,000")
+	}
+	s := newSite(b, dashboard.Config{})
+	s.load(*storedJobs)
+	failures := s.get("/failures")
+	for _, page := range append(benchmarkedPages(), [][2]string{
+		{"jobs next page", s.get("/jobs").matches(nextPattern)[0]},
+		{"jobs of a group", failures.link("/dead?error=")},
+		{"confirm retry a group", failures.link("/jobs/retry?")},
+		{"confirm run a group", failures.link("/jobs/run-now?")},
+	}...) {
 		b.Run(page[0], func(b *testing.B) {
 			s := &site{b, s.pool, s.handler}
 			var worst time.Duration

@@ -7,7 +7,6 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"net/url"
-	"slices"
 	"strings"
 	"testing"
 
@@ -23,17 +22,6 @@ func (s *site) as(name string) *site {
 		dashboard.SetOperator(r, name)
 		return dashboard.WriteAccess
 	}})
-}
-
-// open follows the first link whose address holds part.
-func (r reply) open(part string) reply {
-	r.t.Helper()
-	links := r.links()
-	i := slices.IndexFunc(links, func(link string) bool { return strings.Contains(link, part) })
-	if i < 0 {
-		r.t.Fatalf("%s has no link with %q", r.asked, part)
-	}
-	return r.get(links[i])
 }
 
 func TestAnOldListOrFormCannotAnswerForANewTry(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -165,6 +166,22 @@ func (r reply) matches(pattern *regexp.Regexp) (all []string) {
 }
 
 func (r reply) links() []string { return r.matches(linkPattern) }
+
+// link returns the first address that holds part.
+func (r reply) link(part string) string {
+	r.t.Helper()
+	links := r.links()
+	i := slices.IndexFunc(links, func(link string) bool { return strings.Contains(link, part) })
+	if i < 0 {
+		r.t.Fatalf("%s has no link with %q", r.asked, part)
+	}
+	return links[i]
+}
+
+func (r reply) open(part string) reply {
+	r.t.Helper()
+	return r.get(r.link(part))
+}
 
 // form returns where the page's form posts to, and its hidden fields.
 func (r reply) form() (string, url.Values) {

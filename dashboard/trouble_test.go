@@ -2,7 +2,6 @@ package dashboard_test
 
 import (
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 
@@ -17,15 +16,6 @@ func (s *site) fail(n int, state, message string) {
 		FROM generate_series(1, $1::integer) i`, n, state, message)
 }
 
-func (r reply) openLink(prefix string) reply {
-	r.t.Helper()
-	i := slices.IndexFunc(r.links(), func(link string) bool { return strings.HasPrefix(link, prefix) })
-	if i < 0 {
-		r.t.Fatalf("%s has no link to %s", r.asked, prefix)
-	}
-	return r.get(r.links()[i])
-}
-
 func TestFailuresAreNamedGroupedAndActedOn(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, dashboard.Config{})
@@ -37,12 +27,12 @@ func TestFailuresAreNamedGroupedAndActedOn(t *testing.T) {
 		VALUES ('nightly', '@daily', 'UTC', 0, now() - interval '14 hours', 'charge', 'default', '{}', 1, 0)`)
 	groups := s.get("/").omits("Nothing is stuck").shows("No worker is live", "“charge” is failing: 32 jobs are retrying", "connection refused",
 		"“nightly” is 14h overdue", "4 jobs are dead", "no customer", "Retrying 32 Scheduled 1").
-		openLink("/failures?").shows("retrying 30", "connection refused", "retrying 2", "status 402", "dead 4")
+		open("/failures?").shows("retrying 30", "connection refused", "retrying 2", "status 402", "dead 4")
 	s.get("/jobs?state=scheduled").shows("#37").omits("#1 ")
 	s.get("/jobs/cancel?state=queued").shows("Cancel 33 queued jobs?", "includes 1 job that is scheduled for later")
 
-	groups.openLink("/jobs/run-now?").shows("Run 30 queued jobs now?", "connection refused").submit().follow().shows("Made 30 jobs due")
-	cancel := groups.openLink("/jobs/cancel?").shows("Cancel 30 queued jobs?")
+	groups.open("/jobs/run-now?").shows("Run 30 queued jobs now?", "connection refused").submit().follow().shows("Made 30 jobs due")
+	cancel := groups.open("/jobs/cancel?").shows("Cancel 30 queued jobs?")
 	s.exec(`UPDATE fencepost.jobs SET attempt = 2, fencing_token = 2, started_at = now() WHERE id <= 30;
 		UPDATE fencepost.jobs SET state = 'completed', finished_at = now() WHERE id = 1; DELETE FROM fencepost.jobs WHERE id = 2`)
 	cancel.submit().follow().shows("Cancelled 28 jobs", "1 job was left out, because it had completed", "1 job was left out, because it had been pruned")
@@ -117,9 +107,10 @@ func TestSearchListsEveryMatchAndGoesOn(t *testing.T) {
 			(1, 1, 1, 'invoice:42', 'charge', 'once', 'done', '{"id": "ch_9", "status": "declined"}'), (2, 1, 1, 'invoice:420', 'charge', 'once', 'done', '1'),
 			(2, 1, 1, 'fencepost.job:2', 'book', 'once', 'done', '"ch_9"'), (0, 1, 1, 'fencepost.job:request:a:b', 'refund', 'once', 'done', '["ch_9"]')`)
 	first := s.get("/search?q=Invoice:42").shows("invoice:42 · charge", "status: declined, id: ch_9", "#4 tag invoice:42", "not finished", "10,000 jobs").omits("420")
-	first.openLink("/search?after").shows("#3 unique key invoice-42", "#1 args.InvoiceID: 42", "everything: 10,004 jobs", "Encrypted args").omits("420")
+	first.open("/search?after").shows("#3 unique key invoice-42", "#1 args.InvoiceID: 42", "everything: 10,004 jobs", "Encrypted args").omits("420")
 	s.get("/search?q=ch_9").shows("result.id: ch_9", "fencepost.job:2", "refund")
 	s.get("/jobs?search=invoice+42&kind=charge&state=queued").shows("#1").omits("#2")
+	s.get("/jobs/4").shows("Tag", "invoice:42").open("/jobs?tag=").shows("mail #4").omits("#3")
 	s.get("/jobs/cancel?state=queued&tag=invoice:42").shows("Cancel 1 queued job?")
-	s.get("/ledger?scope=invoice:42").omits("invoice:420").openLink("/ledger?match=prefix").shows("invoice:420")
+	s.get("/ledger?scope=invoice:42").omits("invoice:420").open("/ledger?match=prefix").shows("invoice:420")
 }

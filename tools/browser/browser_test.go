@@ -3,7 +3,6 @@ package browser_test
 
 import (
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -108,8 +107,6 @@ func hostileText(b *tab) {
 	})
 }
 
-const fits = "document.documentElement.scrollWidth <= document.documentElement.clientWidth"
-
 func layout(b *tab) {
 	b.exec("UPDATE fencepost.activity SET completed = completed * 9999, failed = failed * 9999")
 	screens := []struct {
@@ -125,10 +122,8 @@ func layout(b *tab) {
 		for _, screen := range screens {
 			b.resize(screen.width, 700)
 			b.prefer(screen.scheme)
-			b.sure(fmt.Sprintf("innerWidth === %d && %s && getComputedStyle(document.body).backgroundColor === %q", screen.width, fits, screen.page))
-			if *screenshots != "" {
-				b.save(filepath.Join(*screenshots, fmt.Sprintf("%02d-%d.png", i, screen.width)))
-			}
+			b.sure(fmt.Sprintf("innerWidth === %d && getComputedStyle(document.body).backgroundColor === %q", screen.width, screen.page))
+			b.shown(fmt.Sprintf("%02d", i))
 		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -34,14 +33,6 @@ func TestBulkActions(t *testing.T) {
 	}
 }
 
-// fitting checks that the page needs no sideways scrolling, and saves its picture if those are wanted.
-func (b *tab) fitting(name string) *tab {
-	if *screenshots != "" {
-		b.save(filepath.Join(*screenshots, fmt.Sprintf("%s-%d.png", name, b.page.MustEval("() => innerWidth").Int())))
-	}
-	return b.sure(fits)
-}
-
 func cancelRetryingJobs(b *tab) {
 	kind := worker.Kind[int]{Name: "charge", MaxAttempts: 10_000, Retry: retry.Constant(200 * time.Millisecond)}
 	w := harness.NewWorker(b.t, testdb.Connect(b.t, testdb.URLOf(b.pool)), worker.Config{PollInterval: 50 * time.Millisecond, Logger: slog.New(slog.DiscardHandler)})
@@ -55,14 +46,14 @@ func cancelRetryingJobs(b *tab) {
 	testdb.Await(b.t, b.pool, "SELECT min(attempt) >= 1 FROM fencepost.jobs")
 	b.exec("INSERT INTO fencepost.pauses (queue, paused_until) VALUES ('default', 'infinity')")
 	testdb.Await(b.t, b.pool, "SELECT bool_and(state = 'queued' AND run_at < now()) FROM fencepost.jobs")
-	b.visit("/").sure(saying("“charge” is failing")).sure(saying("connection refused")).fitting("failing")
-	b.click("See errors").fitting("failures").click("Cancel…").sure(saying("Cancel 30 queued jobs?")).fitting("cancel")
+	b.visit("/").sure(saying("“charge” is failing")).sure(saying("connection refused")).shown("failing")
+	b.click("See errors").shown("failures").click("Cancel…").sure(saying("Cancel 30 queued jobs?")).shown("cancel")
 
 	most := testdb.Value[int](b.t, b.pool, "SELECT max(attempt) FROM fencepost.jobs")
 	b.exec("DELETE FROM fencepost.pauses")
 	late := harness.Enqueue(b.t, b.pool, kind, 0).ID
 	testdb.Await(b.t, b.pool, "SELECT min(attempt) > $1 FROM fencepost.jobs", most)
-	b.click("Cancel 30 queued jobs").sure(saying("Cancelled 30 jobs.")).fitting("cancelled")
+	b.click("Cancel 30 queued jobs").sure(saying("Cancelled 30 jobs.")).shown("cancelled")
 	b.holds(fmt.Sprintf("SELECT bool_and((state = 'cancelled') = (id <> %d)) FROM fencepost.jobs", late))
 }
 
@@ -79,7 +70,7 @@ func retryThroughAnOutage(b *tab) {
 	// The first batch commits unseen, and then nothing answers at the database's address.
 	b.visit("/dead").click("Retry all")
 	proxy.LoseReply(faultproxy.Commits(harness.Query("AdminRequeue")))
-	b.click("Retry 5,010 dead jobs").sure(saying("Stopped after 0 of 5,010")).fitting("outage")
+	b.click("Retry 5,010 dead jobs").sure(saying("Stopped after 0 of 5,010")).shown("outage")
 	testdb.Await(b.t, b.pool, "SELECT count(*) = 500 FROM fencepost.jobs WHERE state = 'queued'")
 	down, err := faultproxy.Start(testdb.URLOf(b.pool))
 	b.must(err)

@@ -24,7 +24,7 @@ import (
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
-var screenshots = flag.String("screenshots", "", "save a picture of each page that the layout test visits in this `directory`")
+var screenshots = flag.String("screenshots", "", "save a picture of the pages that the tests look at in this `directory`")
 
 // chromium starts a headless browser that ends with the test.
 func chromium(t *testing.T) *rod.Browser {
@@ -194,6 +194,25 @@ func saying(text string) string { return fmt.Sprintf("document.body.innerText.in
 func (b *tab) await(expression string) {
 	b.t.Helper()
 	testdb.Eventually(b.t, expression, func() bool { return b.is(expression) })
+}
+
+const fits = "document.documentElement.scrollWidth <= document.documentElement.clientWidth"
+
+// shown checks that the page says these things and fits the screen, and can save a picture of it.
+func (b *tab) shown(name string, texts ...string) *tab {
+	b.t.Helper()
+	for _, text := range texts {
+		b.sure(saying(text))
+	}
+	if *screenshots != "" {
+		b.save(filepath.Join(*screenshots, fmt.Sprintf("%s-%d.png", name, b.page.MustEval("() => innerWidth").Int())))
+	}
+	return b.sure(fits)
+}
+
+func (b *tab) fill(field, text string) *tab {
+	b.page.MustElement("[name=" + field + "]").MustSelectAllText().MustInput(text)
+	return b
 }
 
 func (b *tab) save(path string) {

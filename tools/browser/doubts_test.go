@@ -38,23 +38,6 @@ func (b *tab) front() *tab {
 	return b
 }
 
-// shown checks that the page says these things and fits the screen, and can save a picture of it.
-func (b *tab) shown(name string, texts ...string) *tab {
-	b.t.Helper()
-	for _, text := range texts {
-		b.sure(saying(text))
-	}
-	if *screenshots != "" {
-		b.save(filepath.Join(*screenshots, fmt.Sprintf("%s-%d.png", name, b.page.MustEval("() => innerWidth").Int())))
-	}
-	return b.sure(fits)
-}
-
-func (b *tab) fill(field, text string) *tab {
-	b.page.MustElement("[name=" + field + "]").MustSelectAllText().MustInput(text)
-	return b
-}
-
 func TestTwoOperatorsOnStalePages(t *testing.T) {
 	t.Parallel()
 	browser := chromium(t)

@@ -1,10 +1,6 @@
 package browser_test
 
-import (
-	"fmt"
-	"path/filepath"
-	"testing"
-)
+import "testing"
 
 func TestTheSchedulesPageFitsAndActs(t *testing.T) {
 	t.Parallel()
@@ -18,9 +14,6 @@ func TestTheSchedulesPageFitsAndActs(t *testing.T) {
 	b.holds("SELECT paused_at IS NOT NULL AND last_job_id IS NOT NULL FROM fencepost.runtime_schedules WHERE name = 'digest:customer:42'")
 	for _, width := range []int{320, 1000, 1280} {
 		b.resize(width, 1100)
-		b.visit("/schedules").sure(saying("1 schedule is overdue")).sure("document.documentElement.scrollWidth <= innerWidth")
-		if *screenshots != "" {
-			b.save(filepath.Join(*screenshots, fmt.Sprintf("schedules-%d.png", width)))
-		}
+		b.visit("/schedules").shown("schedules", "1 schedule is overdue")
 	}
 }

@@ -2,7 +2,6 @@ package browser_test
 
 import (
 	"fmt"
-	"path/filepath"
 	"testing"
 
 	"github.com/fencepost-go/fencepost/internal/testkit/sample"
@@ -15,10 +14,7 @@ func TestAWorkflowsPageFitsAndSendsItsSignal(t *testing.T) {
 	page := fmt.Sprint("/jobs/", sample.RunWorkflow(t, b.pool, worker.Config{}).Order)
 	for _, width := range []int{375, 1280} {
 		b.resize(width, 1300)
-		b.visit(page).sure("document.documentElement.scrollWidth <= innerWidth")
-		if *screenshots != "" {
-			b.save(filepath.Join(*screenshots, fmt.Sprintf("workflow-%d.png", width)))
-		}
+		b.visit(page + "/children").shown("children").visit(page).shown("workflow")
 	}
 	b.click("Send…").tabTo("[name=payload]").write("900").click("Send the signal").sure(saying("The signal was sent"))
 	b.holds("SELECT result = '900' FROM fencepost.waits WHERE key = 'settle'")
