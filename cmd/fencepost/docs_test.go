@@ -54,7 +54,7 @@ func TestTheDocsCommandsExist(t *testing.T) {
 func TestEveryAlertHasACommand(t *testing.T) {
 	t.Parallel()
 	alerts := 0
-	for section := range strings.SplitSeq(readDoc(t, "operations.md"), "\n### ") {
+	for section := range strings.SplitSeq(readDoc(t, "alerts.md"), "\n## ") {
 		if title, _, _ := strings.Cut(section, "\n"); strings.Contains(section, "```promql") {
 			if alerts++; !documentedCommand.MatchString(section) {
 				t.Errorf("%q has no command", title)
@@ -62,7 +62,7 @@ func TestEveryAlertHasACommand(t *testing.T) {
 		}
 	}
 	if alerts == 0 {
-		t.Error("operations.md has no alerts")
+		t.Error("alerts.md has no alerts")
 	}
 }
 

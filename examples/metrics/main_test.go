@@ -63,7 +63,7 @@ func TestAScrapeHasEveryMetricThatTheDocsName(t *testing.T) {
 	}
 
 	pages := map[string]string{}
-	for _, page := range []string{"reference.md", "operations.md"} {
+	for _, page := range []string{"reference.md", "alerts.md"} {
 		text, err := os.ReadFile("../../docs/" + page)
 		if err != nil {
 			t.Fatal(err)
