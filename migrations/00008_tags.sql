@@ -229,6 +229,21 @@ $$;
 CREATE TRIGGER hand_down_tags BEFORE DELETE ON fencepost.jobs FOR EACH ROW
     WHEN (OLD.tags IS NOT NULL AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.hand_down_tags();
 
+-- The pruner deletes a job's own ledger rows in the same statement, which is over by now. A DELETE by hand leaves them.
+-- +goose StatementBegin
+CREATE FUNCTION fencepost.tag_orphans() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE fencepost.side_effects e SET tags = fencepost.tag_set(e.tags || OLD.tags)
+    WHERE e.scope = 'fencepost.job:' || OLD.id AND (e.method = 'external' OR fencepost.holds_data(e));
+    RETURN NULL;
+END
+$$;
+-- +goose StatementEnd
+
+CREATE TRIGGER tag_orphans AFTER DELETE ON fencepost.jobs FOR EACH ROW
+    WHEN (OLD.tags IS NOT NULL AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.tag_orphans();
+
 -- When another writer tries a call again, the row keeps the tags of the job that tried before.
 -- +goose StatementBegin
 CREATE FUNCTION fencepost.keep_writer_tags() RETURNS trigger
@@ -294,6 +309,7 @@ ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER index_tags_on_insert;
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER index_tags_on_update;
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER index_tags_on_delete;
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER hand_down_tags;
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER tag_orphans;
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER refuse_erased;
 ALTER TABLE fencepost.side_effects ENABLE ALWAYS TRIGGER keep_writer_tags;
 ALTER TABLE fencepost.schedules ENABLE ALWAYS TRIGGER tag_ticks;
@@ -306,11 +322,12 @@ DROP TRIGGER index_tags_on_insert ON fencepost.jobs;
 DROP TRIGGER index_tags_on_update ON fencepost.jobs;
 DROP TRIGGER index_tags_on_delete ON fencepost.jobs;
 DROP TRIGGER hand_down_tags ON fencepost.jobs;
+DROP TRIGGER tag_orphans ON fencepost.jobs;
 DROP TRIGGER refuse_erased ON fencepost.jobs;
 DROP TRIGGER keep_writer_tags ON fencepost.side_effects;
 DROP TRIGGER tag_ticks ON fencepost.schedules;
 DROP TRIGGER tag_audit_entry ON fencepost.audit_log;
-DROP FUNCTION fencepost.tag_audit_entry;
+DROP FUNCTION fencepost.tag_audit_entry, fencepost.tag_orphans;
 DROP FUNCTION fencepost.refuse_erased, fencepost.serves_undo, fencepost.keep_writer_tags, fencepost.hand_down_tags, fencepost.holds_data,
     fencepost.tag_ticks, fencepost.enqueue, fencepost.put_tagged_batch, fencepost.put_tags, fencepost.index_tags,
     fencepost.checked_tags, fencepost.tag_set;

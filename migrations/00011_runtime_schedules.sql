@@ -63,6 +63,10 @@ CREATE TABLE fencepost.runtime_schedules (
 CREATE INDEX runtime_schedules_next ON fencepost.runtime_schedules (next_at, name) WHERE next_at IS NOT NULL;
 CREATE INDEX runtime_schedules_tags ON fencepost.runtime_schedules USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
 
+CREATE TRIGGER refuse_other_schema BEFORE INSERT OR UPDATE OR DELETE ON fencepost.runtime_schedules
+    FOR EACH STATEMENT EXECUTE FUNCTION fencepost.refuse_other_schema();
+ALTER TABLE fencepost.runtime_schedules ENABLE ALWAYS TRIGGER refuse_other_schema;
+
 -- fencepost.put_ticks for many run-time schedules, which the caller has locked. ticks maps each
 -- name to its ticks, oldest first. The result maps each name that got a job to its last job's id.
 -- The timeout bounds the wait for a transaction that has just enqueued under one of the unique keys.

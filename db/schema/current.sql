@@ -2484,6 +2484,19 @@ $$;
 CREATE TRIGGER hand_down_tags BEFORE DELETE ON fencepost.jobs FOR EACH ROW
     WHEN (OLD.tags IS NOT NULL AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.hand_down_tags();
 
+-- The pruner deletes a job's own ledger rows in the same statement, which is over by now. A DELETE by hand leaves them.
+CREATE FUNCTION fencepost.tag_orphans() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE fencepost.side_effects e SET tags = fencepost.tag_set(e.tags || OLD.tags)
+    WHERE e.scope = 'fencepost.job:' || OLD.id AND (e.method = 'external' OR fencepost.holds_data(e));
+    RETURN NULL;
+END
+$$;
+
+CREATE TRIGGER tag_orphans AFTER DELETE ON fencepost.jobs FOR EACH ROW
+    WHEN (OLD.tags IS NOT NULL AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.tag_orphans();
+
 -- When another writer tries a call again, the row keeps the tags of the job that tried before.
 CREATE FUNCTION fencepost.keep_writer_tags() RETURNS trigger
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
@@ -2541,6 +2554,7 @@ ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER index_tags_on_insert;
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER index_tags_on_update;
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER index_tags_on_delete;
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER hand_down_tags;
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER tag_orphans;
 ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER refuse_erased;
 ALTER TABLE fencepost.side_effects ENABLE ALWAYS TRIGGER keep_writer_tags;
 ALTER TABLE fencepost.schedules ENABLE ALWAYS TRIGGER tag_ticks;
@@ -2615,6 +2629,10 @@ CREATE TABLE fencepost.runtime_schedules (
 );
 CREATE INDEX runtime_schedules_next ON fencepost.runtime_schedules (next_at, name) WHERE next_at IS NOT NULL;
 CREATE INDEX runtime_schedules_tags ON fencepost.runtime_schedules USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
+
+CREATE TRIGGER refuse_other_schema BEFORE INSERT OR UPDATE OR DELETE ON fencepost.runtime_schedules
+    FOR EACH STATEMENT EXECUTE FUNCTION fencepost.refuse_other_schema();
+ALTER TABLE fencepost.runtime_schedules ENABLE ALWAYS TRIGGER refuse_other_schema;
 
 -- fencepost.put_ticks for many run-time schedules, which the caller has locked. ticks maps each
 -- name to its ticks, oldest first. The result maps each name that got a job to its last job's id.

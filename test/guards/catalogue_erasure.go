@@ -13,6 +13,8 @@ func erasureGuards() []guard {
 		{"erasure: the method that stops a released worker", replay, query("EraseEffects").replace("ELSE 'once' END", "ELSE e.method END")},
 		{"erasure: a pruned job's ledger rows", dump, function("hand_down_tags").replace("e.tags || OLD.tags", "e.tags")},
 		{"erasure: a locked row of a pruned job", writers, function("hand_down_tags").replace("changed < cardinality(wanted)", "false")},
+		{"erasure: the rows of a job that was deleted by hand", inTenants("TestP14TheRowsOfAJobThatWasDeletedByHandAreErased"),
+			trigger("tag_orphans").replace("OLD.tags IS NOT NULL", "false")},
 		{"erasure: a pruned child's copies", copies, function("hand_down_tags").replace("IF OLD.in_workflow", "IF false")},
 		{"erasure: a signal's copies", copies, function("send_signal").replace("tags = send_signal.tags, settled_at", "settled_at")},
 		{"erasure: an earlier writer's tags", writers, trigger("keep_writer_tags").replace("NEW.job_id <> OLD.job_id", "false")},

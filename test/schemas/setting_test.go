@@ -128,13 +128,21 @@ func TestTheApplicationsOwnSchemaIsNotTaken(t *testing.T) {
 func TestAHandleThatHidesItsSchemaCannotWriteToTheDefaultOne(t *testing.T) {
 	t.Parallel()
 	ctx, shared := t.Context(), testdb.New(t)
-	s := newService(t, shared, "billing")
+	s, digest := newService(t, shared, "billing"), worker.Recurring{Name: "digest", Spec: "@yearly"}
+	harness.Must(t, worker.SetSchedule(ctx, shared, tick, digest, "fencepost"))
 	for _, driver := range []string{"pgx", "postgres"} {
 		db := worker.SQL(s.openSQL(driver))
 		harness.WantError(t, errorOf(tick.Enqueue(ctx, db, "")), "billing", "worker.InSchema")
 		harness.WantError(t, errorOf(paid.Send(ctx, db, "invoice:42", "")), "billing", "worker.InSchema")
 		harness.Must(t, errorOf(tick.Enqueue(ledger.With(ctx, s.DB), db, "")))
+		for _, err := range []error{
+			worker.SetSchedule(ctx, db, tick, digest, "billing"),
+			worker.PauseSchedule(ctx, db, digest.Name), worker.ResumeSchedule(ctx, db, digest.Name), worker.RemoveSchedule(ctx, db, digest.Name),
+		} {
+			harness.WantError(t, err, "billing", "worker.InSchema")
+		}
 	}
+	s.Want(`"fencepost"`, `SELECT args::text FROM fencepost.runtime_schedules WHERE paused_at IS NULL`)
 	s.Want("2 0 0", `SELECT concat_ws(' ', (SELECT count(*) FROM billing.jobs), (SELECT count(*) FROM fencepost.jobs), (SELECT count(*) FROM fencepost.signals))`)
 
 	// Naming another service is deliberate.

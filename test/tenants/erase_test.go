@@ -371,6 +371,19 @@ func TestP14ARowKeepsTheTagsOfEachWriter(t *testing.T) {
 	e.Want(`"rate"`, `SELECT result::text FROM fencepost.side_effects WHERE scope = 'shared'`)
 }
 
+func TestP14TheRowsOfAJobThatWasDeletedByHandAreErased(t *testing.T) {
+	e := newEnv(t)
+	e.Enqueue(worker.Tag(ada))
+	e.Enqueue(worker.Tag(bob))
+	e.Drain(worker.Config{}, func(ctx context.Context, job harness.Job) error {
+		_, err := remember(ctx, "own", job.Tags[0])
+		return err
+	})
+	e.Exec(`DELETE FROM fencepost.jobs`)
+	harness.WantEqual(t, "rows", e.erase().Effects, 1)
+	e.Want(`"`+bob+`"`, `SELECT string_agg(result::text, ' ') FROM fencepost.side_effects`)
+}
+
 func TestAnErasureCommitsABatchAtATime(t *testing.T) {
 	e := newEnv(t)
 	e.EnqueueMany(1100, worker.Tag(ada))
