@@ -40,10 +40,9 @@ func wantRefusal(t *testing.T, err, reason error, text string) {
 	}
 }
 
-// finishOrder takes the sample's order through its waits. Only sender sends the signal.
-func finishOrder(t *testing.T, pool, sender *pgxpool.Pool, w sample.Workflow) {
+// finishOrder takes the sample's order, which has had its signal, through its other waits.
+func finishOrder(t *testing.T, pool *pgxpool.Pool, w sample.Workflow) {
 	t.Helper()
-	harness.WantEqual(t, "sent", try(admin.SendSignal(t.Context(), sender, paid, 0)).must(t), admin.Sent{})
 	harness.Must(t, admin.RunNow(t.Context(), pool, w.Sleeper, ""))
 	testdb.Eventually(t, "the last sleep", func() bool { return waitsOf(job(t, pool, w.Order).WaitingFor) == "warranty open sleep" })
 	harness.Must(t, admin.RunNow(t.Context(), pool, w.Order, " no need "))
@@ -77,7 +76,8 @@ func TestAWorkflowIsShownFromItsWaitsToItsResult(t *testing.T) {
 			harness.WantEqual(t, "listed", waitsOf(listed[0].WaitingFor)+" | "+waitsOf(listed[1].WaitingFor), open+" | dry open sleep")
 
 			wantRefusal(t, admin.RunNow(ctx, pool, w.Order, ""), admin.ErrWrongState, "would only wait again for children")
-			finishOrder(t, pool, pool, w)
+			harness.WantEqual(t, "sent", try(admin.SendSignal(ctx, pool, paid, 0)).must(t), admin.Sent{})
+			finishOrder(t, pool, w)
 			order = job(t, pool, w.Order)
 			harness.WantEqual(t, "waits", waitsOf(order.Waits),
 				`pack done children: 2 completed, 1 dead; settle done signal "paid" for "order:<b>7&x=1"; warranty done sleep`)
@@ -294,7 +294,9 @@ func TestWorkflowsWithOnlyTheDocumentedGrants(t *testing.T) {
 				return
 			}
 			sender, _ := documentedRole(t, owner, "app_sender")
-			finishOrder(t, app, sender, w)
+			sent := try(workflow.Signal[int]{Name: "paid"}.Send(t.Context(), sender, sample.Topic, 900)).must(t)
+			harness.WantEqual(t, "sent", sent, workflow.Sent{})
+			finishOrder(t, app, w)
 			reader, _ := documentedRole(t, owner, "app_reader")
 			harness.WantEqual(t, "result", try(worker.Await[int](t.Context(), reader, w.Order)).must(t), 900)
 			harness.WantEqual(t, "progress", try(worker.GetProgress(t.Context(), reader, w.Order)).must(t).Done, 2)

@@ -16,6 +16,7 @@ type row struct {
 var rows = []row{
 	{"noop-2000", throughput("No-op jobs, 2,000 at once", 200_000, work{concurrency: 2000})},
 	{"noop-18", throughput("No-op jobs, 18 at once", 60_000, work{concurrency: poolSize - 2})},
+	{"noop-kinds", manyKinds},
 	{"once", throughput("One transactional insert per job, 200 at once", 20_000, work{concurrency: 200, effect: true})},
 	{"batch", batchedEffects},
 	{"ledger", ledgerCalls},

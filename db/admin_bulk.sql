@@ -4,13 +4,22 @@
 SELECT m.id, m.status::text AS status FROM (
     SELECT j.id, CASE WHEN j.state <> 'queued' THEN j.state WHEN j.run_at <= statement_timestamp() THEN 'due'
         WHEN j.suspended_token = j.fencing_token THEN 'waiting' WHEN j.attempt > 0 THEN 'retrying' ELSE 'scheduled' END AS status
-    FROM fencepost.jobs j
+    FROM (
+        SELECT a.id, a.state, a.kind, a.queue, a.limit_key, a.attempt, a.fencing_token, a.suspended_token,
+            a.created_at, a.run_at, a.started_at, a.finished_at, a.history
+        FROM fencepost.jobs a WHERE sqlc.arg(tag)::text = ''
+        UNION ALL
+        -- The LIMIT keeps this a lookup by id, whatever the statistics say of the other indexes.
+        SELECT a.id, a.state, a.kind, a.queue, a.limit_key, a.attempt, a.fencing_token, a.suspended_token,
+            a.created_at, a.run_at, a.started_at, a.finished_at, a.history
+        FROM fencepost.job_tags t, LATERAL (SELECT * FROM fencepost.jobs b WHERE b.id = t.job_id LIMIT 1) a
+        WHERE sqlc.arg(tag)::text <> '' AND t.tag = sqlc.arg(tag)::text
+    ) j
     WHERE j.state = sqlc.arg(state)::text
         AND (sqlc.arg(state)::text IN ('queued', 'running') OR j.finished_at IS NOT NULL)
         AND (sqlc.arg(state)::text <> 'queued' OR j.limit_key IS NULL OR j.limit_key IS NOT NULL)
         AND (sqlc.arg(kind)::text = '' OR j.kind = sqlc.arg(kind)::text)
         AND (sqlc.arg(queue)::text = '' OR j.queue = sqlc.arg(queue)::text)
-        AND (sqlc.arg(tag)::text = '' OR j.id = ANY (ARRAY(SELECT t.job_id FROM fencepost.job_tags t WHERE t.tag = sqlc.arg(tag)::text)))
         AND (NOT sqlc.arg(attempted)::boolean OR j.fencing_token > 0)
         AND (sqlc.narg(as_of)::timestamptz IS NULL
             OR coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz)) <= sqlc.narg(as_of)::timestamptz)

@@ -39,8 +39,11 @@ func (a *Attempt) Context() context.Context { return a.execution.Load().ctx }
 // Ran is how long the handler took to reach the outcome.
 func (a *Attempt) Ran() time.Duration { return a.execution.Load().ran }
 
-// Until implements [effect.Owner]. A batch's jobs have no deadline until it begins.
+// Until implements [effect.Owner]. A job that waited for its call, as in a batch, has no deadline on its lease.
 func (a *Attempt) Until() time.Time {
+	if a.Deadline.Before(noDeadline) {
+		return a.Deadline
+	}
 	x := a.execution.Load()
 	return x.began.Add(x.handler.Timeout + ReturnGrace)
 }

@@ -88,13 +88,22 @@ const adminSelectJobs = `-- name: AdminSelectJobs :many
 SELECT m.id, m.status::text AS status FROM (
     SELECT j.id, CASE WHEN j.state <> 'queued' THEN j.state WHEN j.run_at <= statement_timestamp() THEN 'due'
         WHEN j.suspended_token = j.fencing_token THEN 'waiting' WHEN j.attempt > 0 THEN 'retrying' ELSE 'scheduled' END AS status
-    FROM fencepost.jobs j
-    WHERE j.state = $1::text
-        AND ($1::text IN ('queued', 'running') OR j.finished_at IS NOT NULL)
-        AND ($1::text <> 'queued' OR j.limit_key IS NULL OR j.limit_key IS NOT NULL)
-        AND ($2::text = '' OR j.kind = $2::text)
-        AND ($3::text = '' OR j.queue = $3::text)
-        AND ($4::text = '' OR j.id = ANY (ARRAY(SELECT t.job_id FROM fencepost.job_tags t WHERE t.tag = $4::text)))
+    FROM (
+        SELECT a.id, a.state, a.kind, a.queue, a.limit_key, a.attempt, a.fencing_token, a.suspended_token,
+            a.created_at, a.run_at, a.started_at, a.finished_at, a.history
+        FROM fencepost.jobs a WHERE $1::text = ''
+        UNION ALL
+        -- The LIMIT keeps this a lookup by id, whatever the statistics say of the other indexes.
+        SELECT a.id, a.state, a.kind, a.queue, a.limit_key, a.attempt, a.fencing_token, a.suspended_token,
+            a.created_at, a.run_at, a.started_at, a.finished_at, a.history
+        FROM fencepost.job_tags t, LATERAL (SELECT id, run_at, created_at, fencing_token, seed, priority, attempt, max_attempts, state, kind, queue, lease_token, lease_expires_at, lease_owner, started_at, last_owner, finished_at, tick_at, unique_key, unique_for, debounced, limit_key, args, metadata, history, superseded_by, held_until, tags, in_workflow, suspended_token, undoes, result, progress, shared_crashes, shared_token, erased_at FROM fencepost.jobs b WHERE b.id = t.job_id LIMIT 1) a
+        WHERE $1::text <> '' AND t.tag = $1::text
+    ) j
+    WHERE j.state = $2::text
+        AND ($2::text IN ('queued', 'running') OR j.finished_at IS NOT NULL)
+        AND ($2::text <> 'queued' OR j.limit_key IS NULL OR j.limit_key IS NOT NULL)
+        AND ($3::text = '' OR j.kind = $3::text)
+        AND ($4::text = '' OR j.queue = $4::text)
         AND (NOT $5::boolean OR j.fencing_token > 0)
         AND ($6::timestamptz IS NULL
             OR coalesce(j.finished_at, greatest(j.created_at, j.started_at, (j.history -> -1 ->> 'at')::timestamptz)) <= $6::timestamptz)
@@ -103,10 +112,10 @@ LIMIT nullif($8::bigint, 0)
 `
 
 type AdminSelectJobsParams struct {
+	Tag       string
 	State     string
 	Kind      string
 	Queue     string
-	Tag       string
 	Attempted bool
 	AsOf      *time.Time
 	Status    string
@@ -122,10 +131,10 @@ type AdminSelectJobsRow struct {
 // changed later. The two conditions that are always true let a custom plan use the partial indexes.
 func (q *Queries) AdminSelectJobs(ctx context.Context, arg AdminSelectJobsParams) ([]AdminSelectJobsRow, error) {
 	rows, err := q.db.Query(ctx, adminSelectJobs,
+		arg.Tag,
 		arg.State,
 		arg.Kind,
 		arg.Queue,
-		arg.Tag,
 		arg.Attempted,
 		arg.AsOf,
 		arg.Status,

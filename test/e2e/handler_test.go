@@ -36,7 +36,7 @@ func TestAnyFailureIsRecordedAndSparesItsBatch(t *testing.T) {
 	}{
 		{func() error { return errors.New("a\x00b") }, "error", "a\uFFFDb"},
 		{func() error { return errors.New("a\xffb") }, "error", "a\uFFFDb"},
-		{func() error { return errors.New(huge) }, "error", "界界…"},
+		{func() error { return errors.New(huge) }, "error", "界 … 界"},
 		{func() error { return (*fragileError)(nil) }, "error", "<nil>"},
 		{func() error { panic("a\x00\xffb") }, "panic", "a\uFFFD\uFFFDb"},
 		{func() error { panic(huge) }, "panic", "handler_test.go"},
