@@ -40,7 +40,7 @@ func ExampleUseSchema() {
 
 	db, err := sql.Open("pgx", url)
 	check(err)
-	defer db.Close()
+	defer func() { _ = db.Close() }()
 	tx, err := db.BeginTx(ctx, nil)
 	check(err)
 	_, err = charge.Enqueue(ctx, worker.InSchema(worker.SQL(tx), "billing"), 42)

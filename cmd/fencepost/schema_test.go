@@ -46,7 +46,7 @@ func TestExportedFilesMigrateTheirSchema(t *testing.T) {
 	mentions(t, offline.ok("migrate", "export", dir), "Wrote 0 files")
 
 	db := stdlib.OpenDBFromPool(c.pool)
-	defer db.Close()
+	defer func() { _ = db.Close() }()
 	provider, err := goose.NewProvider(goose.DialectPostgres, db, os.DirFS(dir), goose.WithTableName(table))
 	must(t, err)
 	_, err = provider.Up(t.Context())

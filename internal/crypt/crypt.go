@@ -48,6 +48,7 @@ type NoKeyError struct{ why string }
 
 func (e NoKeyError) Error() string { return ErrNoKey.Error() + ": " + e.why }
 
+// Is makes the error match [ErrNoKey].
 func (NoKeyError) Is(target error) bool { return target == ErrNoKey }
 
 func (NoKeyError) Unwrap() error { return job.SnoozeError{Delay: noKeyDelay} }
@@ -107,8 +108,9 @@ func (k *Keys) decrypt(ctx context.Context, value []byte) ([]byte, error) {
 		return nil, errDamaged
 	}
 	wrapped, salt, text := rest[:n], rest[n:n+saltSize], rest[n+saltSize:]
-	dataKey, err := k.dataKey, error(nil)
+	dataKey := k.dataKey
 	if !slices.Equal(wrapped, k.wrapped) {
+		var err error
 		if dataKey, err = k.others.unwrap(ctx, wrapped); err != nil {
 			return nil, NoKeyError{err.Error()}
 		}

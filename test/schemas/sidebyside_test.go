@@ -232,7 +232,7 @@ func TestNotificationsAndLocksStayInTheirSchema(t *testing.T) {
 	other, billing := newService(t, shared, "fencepost"), newService(t, shared, "billing")
 	listener, err := pgx.Connect(ctx, other.URL)
 	harness.Must(t, err)
-	defer listener.Close(ctx)
+	defer func() { _ = listener.Close(ctx) }()
 	testdb.Exec(t, listener, `LISTEN fencepost; LISTEN billing; LISTEN "fencepost.billing"`)
 
 	// One transaction enqueues the same kind for both, and holds the locks with which they are announced.
