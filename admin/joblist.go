@@ -62,11 +62,7 @@ func ListJobs(ctx context.Context, db DB, filter JobFilter, paging Paging) (Page
 	if err != nil {
 		return Page[Job]{}, err
 	}
-	start := position{ID: math.MaxInt64}
-	if f.stored().State == StateQueued && f.Tag == "" {
-		start = position{Kind: f.Kind, Lane: f.Queue, Priority: aboveAll}
-	}
-	limit, start, err := paging.open(start)
+	limit, start, err := paging.open(f.start())
 	if err != nil {
 		return Page[Job]{}, err
 	}
@@ -80,6 +76,14 @@ func ListJobs(ctx context.Context, db DB, filter JobFilter, paging Paging) (Page
 		jobs = slices.DeleteFunc(jobs, func(j Job) bool { return f.State != "" && j.State != f.State && j.Status != f.State })
 		return Page[Job]{jobs, next}, err
 	})
+}
+
+// start is where a list of the filter's jobs begins.
+func (f JobFilter) start() position {
+	if f.stored().State == StateQueued && f.Tag == "" {
+		return position{Kind: f.Kind, Lane: f.Queue, Priority: aboveAll}
+	}
+	return position{ID: math.MaxInt64}
 }
 
 // loadJobs returns the jobs as a list shows them, in the order given.

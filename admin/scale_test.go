@@ -70,6 +70,12 @@ func TestReadsDoBoundedWork(t *testing.T) {
 		measure("retrying", 22_000, func(db admin.DB) error {
 			return try(admin.ListJobs(ctx, db, admin.JobFilter{State: "retrying"}, admin.Paging{})).err
 		})
+		for _, f := range []admin.JobFilter{{State: "dead", Queue: "rare"}, {State: "dead", Search: "absent"}, {State: "retrying", Kind: "k6"}} {
+			measure(fmt.Sprint("selection ", f), 22_000, func(db admin.DB) error {
+				_, _, err := admin.SelectFirstJobs(ctx, db, f)
+				return err
+			})
+		}
 		measure("search", 40_000, func(db admin.DB) error { return try(admin.Search(ctx, db, "absent 7", "")).err })
 		measure("failures", 26_000, func(db admin.DB) error { return try(admin.GroupFailures(ctx, db)).err })
 		measure("job", 12_000, func(db admin.DB) error { return try(admin.GetJob(ctx, db, 7)).err })

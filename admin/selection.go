@@ -39,14 +39,63 @@ func SelectJobs(ctx context.Context, db DB, filter JobFilter, limit int) (Select
 	if limit < 0 {
 		return Selection{}, refuse(ErrInvalid, "limit is %d; it must be positive, or zero for none", limit)
 	}
-	f, err := filter.tidy()
+	f, err := filter.selectable()
 	if err != nil {
 		return Selection{}, err
 	}
-	if f.State == "" {
-		return Selection{}, refuse(ErrInvalid, "a bulk action needs a state, such as dead or queued")
-	}
 	return f.selectJobs(ctx, db, time.Time{}, limit)
+}
+
+// SelectFirstJobs is [SelectJobs] for a page that must be quick however many jobs there are. It looks through
+// 20,000 jobs, or 10,000 if the filter has an Error or a Search. If more is true, jobs that it did not reach may match too.
+func SelectFirstJobs(ctx context.Context, db DB, filter JobFilter) (s Selection, more bool, err error) {
+	f, err := filter.selectable()
+	if err != nil {
+		return Selection{}, false, err
+	}
+	most := 2 * budget
+	if f == (JobFilter{State: f.stored().State}) { // every job that is read matches
+		s, err = f.selectJobs(ctx, db, time.Time{}, most)
+		return s, s.Count == int64(most), err
+	}
+	if f.readsText() {
+		most = budget
+	}
+	s, err = read(ctx, db, func(q *store.Queries) (Selection, error) {
+		var jobs []selectedJob
+		if jobs, more, err = f.firstJobs(ctx, q, most); err != nil {
+			return Selection{}, err
+		}
+		return f.selection(ctx, q, jobs)
+	})
+	return s, more, err
+}
+
+func (f JobFilter) selectable() (JobFilter, error) {
+	f, err := f.tidy()
+	if err == nil && f.State == "" {
+		err = refuse(ErrInvalid, "a bulk action needs a state, such as dead or queued")
+	}
+	return f, err
+}
+
+// firstJobs returns the matches among the first jobs that a list would look through.
+func (f JobFilter) firstJobs(ctx context.Context, q *store.Queries, most int) (_ []selectedJob, more bool, err error) {
+	var ids []int64
+	l := leg{next: f.start()}
+	for seen := 0; seen < most && !l.last; seen += stretch {
+		if l, err = f.refinedStep(ctx, q, l.next); err != nil {
+			return nil, false, err
+		}
+		ids = append(ids, collect(l.matches, func(p position) int64 { return p.ID })...)
+	}
+	// A job that is tried again during the walk moves ahead of it, and is met twice.
+	ids = slices.Compact(slices.Sorted(slices.Values(ids)))
+	if f.State != StateQueued || len(ids) == 0 {
+		return collect(ids, func(id int64) selectedJob { return selectedJob{ID: id, Status: f.State} }), !l.last, nil
+	}
+	facts, err := q.AdminJobFacts(ctx, store.AdminJobFactsParams{Ids: ids})
+	return collect(facts, func(j jobFacts) selectedJob { return selectedJob{ID: j.ID, Status: j.Status} }), !l.last, err
 }
 
 type selectedJob = store.AdminSelectJobsRow
@@ -72,18 +121,24 @@ func (f JobFilter) selectJobs(ctx context.Context, db DB, unchangedSince time.Ti
 		if err != nil {
 			return Selection{}, err
 		}
-		s := Selection{JobFilter: f}.of(collect(jobs, func(j selectedJob) int64 { return j.ID }))
-		for _, j := range jobs {
-			switch j.Status {
-			case StatusScheduled:
-				s.Scheduled++
-			case StatusWaiting:
-				s.Waiting++
-			}
-		}
-		s.AsOf, err = q.AdminNow(ctx)
-		return s, err
+		return f.selection(ctx, q, jobs)
 	})
+}
+
+func (f JobFilter) selection(ctx context.Context, q *store.Queries, jobs []selectedJob) (s Selection, err error) {
+	ids := collect(jobs, func(j selectedJob) int64 { return j.ID })
+	slices.Sort(ids)
+	s = Selection{JobFilter: f}.of(ids)
+	for _, j := range jobs {
+		switch j.Status {
+		case StatusScheduled:
+			s.Scheduled++
+		case StatusWaiting:
+			s.Waiting++
+		}
+	}
+	s.AsOf, err = q.AdminNow(ctx)
+	return s, err
 }
 
 // narrow keeps the first jobs that match the filter's error and text.

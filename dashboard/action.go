@@ -147,6 +147,7 @@ func notice(query url.Values) string {
 		"did_not_happen":   "Recorded that the call did not happen. " + jobs + " can go on and make it again.",
 		"answered":         "Recorded. The caller gets the answer when the request or message is sent again.",
 		"agreed":           "The ledger already had this answer, so nothing changed. Any note that you gave is kept.",
+		"answered_before":  "That answer was already recorded, and was not recorded twice. This is the call as it stands now.",
 		"recorded":         "Recorded. No job was resumed.",
 		"reported":         "Your report is kept. The call is marked “may have happened twice”.",
 		"cleared":          "The report is cleared.",

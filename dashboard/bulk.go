@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"time"
 
@@ -13,9 +14,8 @@ import (
 )
 
 const (
-	// quickCount is how many jobs are counted unless the operator asks for all, and fullCount how many then.
-	quickCount = 20_000
-	fullCount  = 1_000_000
+	// fullCount is how many jobs are counted if the operator asks for all.
+	fullCount = 1_000_000
 	// roundSize is how many jobs one request changes. The next page shows the progress, and asks for more.
 	roundSize = 5000
 )
@@ -60,35 +60,42 @@ func (h *handler) askBulk(ctx context.Context, r *http.Request, b bulk) (*questi
 	if !b.applies(filter) {
 		return nil, refuse(http.StatusBadRequest, "This does not apply to jobs in the state %.40q. Start from a list of jobs.", filter.State)
 	}
-	most := quickCount
-	if r.URL.Query().Has("all") {
-		most = fullCount
-	}
-	s, err := admin.SelectJobs(ctx, h.pool, filter, most)
+	all := r.URL.Query().Has("all")
+	s, more, err := h.countJobs(ctx, filter, all)
 	if err != nil {
 		return nil, err
 	}
-	if s.Count == 0 {
+	if s.Count == 0 && !more {
 		return nil, refuse(http.StatusConflict, "No %s job matches any more, so there is nothing to do.", s.State)
 	}
-	q := &question{Fields: "note", Tone: b.tone, Back: listRoute(filter), Warnings: futureJobs(s), Consequences: append([]string{}, b.consequences...)}
-	more := s.Count == int64(most)
+	q := &question{page: ask("jobs", "None matches so far"), Tone: b.tone, Back: listRoute(filter), Warnings: futureJobs(s)}
 	for len(s.IDs) > maxFormBytes*3/4 {
 		s, _ = s.Split(int(s.Count / 2))
 		more = true
 	}
-	if more && most == quickCount {
+	if more && all {
+		q.Warnings = append(q.Warnings, "More jobs may match. Repeat this for the rest, or use the fencepost command, which takes any number.")
+	} else if more {
 		q.Warnings = append(q.Warnings, "More jobs may match than were counted.")
 		q.Other = link{Label: "Count them all", Route: filterRoute(r.URL.Path, filter, "all", "1")}
-	} else if more {
-		q.Warnings = append(q.Warnings, "More jobs may match. Repeat this for the rest, or use the fencepost command, which takes any number.")
+	}
+	if q.Facts, err = h.filterFacts(ctx, filter); s.Count == 0 {
+		return q, err
 	}
 	q.Button = fmt.Sprintf(b.button, plural(s.Count, s.State+" job", s.State+" jobs"))
-	q.page, q.Hidden = ask("jobs", q.Button+"?"), selectionFields(s)
-	q.Consequences = append(q.Consequences, "It takes the jobs that were counted just now, and no later ones. "+
+	q.Title, q.Fields, q.Hidden = q.Button+"?", "note", selectionFields(s)
+	q.Consequences = append(slices.Clone(b.consequences), "It takes the jobs that were counted just now, and no later ones. "+
 		"It skips those that have meanwhile completed, or that another operator has changed, and says how many.")
-	q.Facts, err = h.filterFacts(ctx, filter)
 	return q, err
+}
+
+// countJobs stops early unless the operator has asked for all, and reports whether more may match.
+func (h *handler) countJobs(ctx context.Context, filter admin.JobFilter, all bool) (_ admin.Selection, more bool, _ error) {
+	if !all {
+		return admin.SelectFirstJobs(ctx, h.pool, filter)
+	}
+	s, err := admin.SelectJobs(ctx, h.pool, filter, fullCount)
+	return s, s.Count == fullCount, err
 }
 
 func futureJobs(s admin.Selection) (warnings []string) {

@@ -28,6 +28,7 @@ func TestAnOldListOrFormCannotAnswerForANewTry(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, dashboard.Config{})
 	charges := sample.ChargeInDoubt(t, s.pool, 1)
+	s.get("/").shows("1 job is dead", "stopped on a call in doubt").omits("Most often")
 	list := s.as("day").get("/doubts")
 	entry, form := list.open("/ledger/entry"), list.open("did_not_happen")
 	if strings.Contains(entry.body, `tabindex="-1" data-live`) {
@@ -52,8 +53,24 @@ func TestAnOldListOrFormCannotAnswerForANewTry(t *testing.T) {
 	s.get("/doubts").omits("It did not happen…")
 	s.get("/ledger/resolve?outcome=did_not_happen&key=charge&scope=invoice:1").submit().is(http.StatusConflict).shows("reported to have happened")
 	s.unchanged(before)
-	s.as("day").get("/doubts").open("/ledger/clear").submit("note", "refunded").follow().omits("May have happened twice")
+	clearing := s.as("day").get("/doubts").open("/ledger/clear")
+	clearing.submit("note", "refunded").follow().omits("May have happened twice")
+	clearing.submit("note", "refunded").follow().shows("The report is cleared")
+	clearing.submit("note", "nothing to refund").is(http.StatusNotFound).shows("someone may have cleared it", "nothing to refund")
 	s.get("/audit?operator=Day&scope=invoice:1").shows("clear report", "refunded", "late report: happened", "ch_1").omits("night")
+}
+
+func TestAnAnswerSentTwiceIsNoErrorOnceTheCallIsMadeAgain(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dashboard.Config{})
+	sample.ChargeInDoubt(t, s.pool, 1)
+	mine, theirs := s.as("day").get("/doubts").open("did_not_happen"), s.as("night").get("/doubts").open("did_not_happen")
+	mine.submit().follow()
+	s.exec(`UPDATE fencepost.side_effects SET state = 'done', result = '{"id": "ch_1"}', updated_at = now()`)
+	before := s.snapshot()
+	mine.submit().follow().shows("already recorded", "ch_1")
+	theirs.submit().is(http.StatusConflict).shows("day answered")
+	s.unchanged(before)
 }
 
 func TestAResultThatDoesNotFitIsQuestioned(t *testing.T) {

@@ -3,8 +3,10 @@ package dashboard
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/fencepost-go/fencepost/admin"
+	"github.com/fencepost-go/fencepost/internal/job"
 )
 
 // A finding is something that needs attention, and where to go about it.
@@ -41,16 +43,16 @@ func (v *overviewView) failingKinds(persistent bool) (all []finding) {
 		if v.failures.Partial {
 			jobs = "at least " + jobs
 		}
-		f := finding{"bad", fmt.Sprintf("“%s” is failing: %s retrying.", g.Filter.Kind, jobs), cause(g.LastError), "See errors", withQuery("/failures", "kind", g.Filter.Kind)}
+		f := finding{"bad", fmt.Sprintf("“%s” is failing: %s being retried.", g.Filter.Kind, jobs), cause(g.LastError), "See errors", withQuery("/failures", "kind", g.Filter.Kind)}
 		if !persistent {
-			f.Tone, f.Headline = "warn", fmt.Sprintf("“%s” has failed: %s retrying.", g.Filter.Kind, jobs)
+			f.Tone, f.Headline = "warn", fmt.Sprintf("“%s” has failed: %s being retried.", g.Filter.Kind, jobs)
 		}
 		if g.Persistent() == persistent {
 			all = append(all, f)
 		}
 	}
 	if more := len(all) - mostFindings; more > 1 {
-		all = append(all[:mostFindings], finding{all[0].Tone, fmt.Sprintf("%d more kinds have jobs that are retrying.", more), "", "See errors", "/failures#" + all[0].Tone})
+		all = append(all[:mostFindings], finding{all[0].Tone, fmt.Sprintf("%d more kinds have jobs that are being retried.", more), "", "See errors", "/failures#" + all[0].Tone})
 	}
 	return all
 }
@@ -60,7 +62,13 @@ func (v *overviewView) deadFinding() finding {
 	i := slices.IndexFunc(v.failures.Groups, func(g admin.FailureGroup) bool { return g.Filter.State == admin.StateDead && g.LastError != "" })
 	if i >= 0 {
 		g := v.failures.Groups[i]
-		f.Advice = fmt.Sprintf("Most often “%s”: %s", line(g.Filter.Kind), cause(g.LastError))
+		why := cause(g.LastError)
+		if strings.Contains(g.LastError, job.ErrInDoubt.Error()) {
+			why = "stopped on a call in doubt."
+		}
+		if f.Advice = fmt.Sprintf("“%s”: %s", line(g.Filter.Kind), why); g.Jobs < v.Total.Dead.N {
+			f.Advice = "Most often " + f.Advice
+		}
 		f.Link, f.Route = "See errors", "/failures"
 	}
 	return f

@@ -5,8 +5,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/fencepost-go/fencepost/admin"
@@ -124,6 +126,9 @@ func (h *handler) resolve(ctx context.Context, r *http.Request) (string, error) 
 		return "", err
 	}
 	outcome, list, result := r.URL.Query().Get("outcome"), r.URL.Query().Get("list"), r.PostForm.Get("result")
+	if outcome == string(admin.DidNotHappen) && answeredBefore(r, e, seen) {
+		return entryRoute(e.Scope, e.Key, "done", "answered_before", "list", list), nil
+	}
 	// A stale answer settles nothing, and admin keeps whatever it says.
 	if err := misfit(e, result); err != nil && seen.Equal(e.UpdatedAt) && r.PostForm.Get("accept") == "" {
 		return "", err
@@ -151,6 +156,14 @@ func (h *handler) resolve(ctx context.Context, r *http.Request) (string, error) 
 	return entryRoute(e.Scope, e.Key, append(done, "list", list)...), nil
 }
 
+// answeredBefore reports whether this form's "did not happen" is already recorded. A worker makes the call again
+// within moments, so admin would refuse a second tap. If the call is in doubt again, that refusal is what the operator needs.
+func answeredBefore(r *http.Request, e admin.Effect, seen time.Time) bool {
+	since := e.AnswersSince(seen)
+	return !e.InDoubt && len(since) == 1 && since[0].Outcome == admin.DidNotHappen &&
+		since[0].Operator == visitOf(r).user && since[0].Note == strings.TrimSpace(r.PostForm.Get("note"))
+}
+
 // AnswerURL links to an answer about the call as this page shows it.
 func (p *page) AnswerURL(e admin.Effect, outcome string) string {
 	return p.URL("/ledger/resolve", "scope", e.Scope, "key", e.Key, "outcome", outcome, "seen", display.Revision(e.UpdatedAt), "list", p.List)
@@ -176,5 +189,14 @@ func (h *handler) askClear(ctx context.Context, r *http.Request) (*question, err
 
 func (h *handler) clear(ctx context.Context, r *http.Request) (string, error) {
 	id, _ := parse.Whole(r.URL.Query().Get("report")) // no report has the id 0
-	return withQuery("/doubts", "done", "cleared"), admin.ClearLateReport(ctx, h.pool, id, r.PostForm.Get("note"))
+	note := strings.TrimSpace(r.PostForm.Get("note"))
+	err := admin.ClearLateReport(ctx, h.pool, id, note)
+	if errors.Is(err, admin.ErrNotFound) {
+		// If the log cannot be read, the first error stands.
+		log, _ := admin.ListAudit(ctx, h.pool, admin.AuditFilter{Scope: r.URL.Query().Get("scope"), Action: "clear_report"}, admin.Paging{})
+		if slices.ContainsFunc(log.Items, func(e admin.AuditEntry) bool { return e.Detail == fmt.Sprint("report ", id) && e.Note == note }) {
+			err = nil // the form was sent twice
+		}
+	}
+	return withQuery("/doubts", "done", "cleared"), err
 }

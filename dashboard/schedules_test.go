@@ -36,7 +36,7 @@ func TestSchedulesAreFoundRunAndPaused(t *testing.T) {
 
 	run := s.get(first.linkTo("/schedules/run-now")).shows(odd, "one extra job")
 	run.submit().follow().shows("The schedule enqueued this job", "report #1")
-	run.submit().follow().shows("no second job", "queued due job 1")
+	run.submit().follow().shows("no second job", "due job 1")
 	s.post(first.linkTo("/schedules/run-now"), nil).is(http.StatusBadRequest)
 	s.holds("SELECT count(*) = 1 FROM fencepost.jobs")
 

@@ -77,6 +77,8 @@ func timeline(job admin.JobDetail) []step {
 		label := fmt.Sprintf("Attempt %d wrote to the ledger under token %d", e.Attempt, e.FencingToken)
 		if e.JobID != job.ID {
 			label = "This job waits on a call made by " + writerName(e)
+		} else {
+			byToken[e.FencingToken] = len(steps)
 		}
 		steps = append(steps, step{badge: badge{label, effectBadge(e).Tone}, At: e.UpdatedAt, Effects: []admin.Effect{e}})
 	}

@@ -25,7 +25,7 @@ func TestFailuresAreNamedGroupedAndActedOn(t *testing.T) {
 	s.exec(`INSERT INTO fencepost.jobs (kind, run_at) VALUES ('charge', now() + interval '30 days');
 		INSERT INTO fencepost.schedules (name, spec, zone, catch_up, next_at, kind, queue, args, max_attempts, priority)
 		VALUES ('nightly', '@daily', 'UTC', 0, now() - interval '14 hours', 'charge', 'default', '{}', 1, 0)`)
-	groups := s.get("/").omits("Nothing is stuck").shows("No worker is live", "“charge” is failing: 32 jobs are retrying", "connection refused",
+	groups := s.get("/").omits("Nothing is stuck").shows("No worker is live", "“charge” is failing: 32 jobs are being retried", "connection refused",
 		"“nightly” is 14h overdue", "4 jobs are dead", "no customer", "Retrying 32 Scheduled 1").
 		open("/failures?").shows("retrying 30", "connection refused", "retrying 2", "status 402", "dead 4")
 	s.get("/jobs?state=scheduled").shows("#37").omits("#1 ")
@@ -62,6 +62,18 @@ func TestALargeBulkActionGoesOnInRounds(t *testing.T) {
 	s.fail(1, "dead", "later %s")
 	progress.submit().follow().shows("Queued 5,007 jobs")
 	s.holds("SELECT bool_and((state = 'dead') = (id = 5008) AND (id = 5008 OR history -> -1 ->> 'message' = 'fixed')) FROM fencepost.jobs")
+}
+
+func TestACountThatStoppedEarlyOffersToGoOn(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dashboard.Config{})
+	s.exec(`INSERT INTO fencepost.jobs (kind, state, finished_at, args) SELECT 'charge', 'dead', now(), jsonb_build_object('plan',
+		CASE WHEN i = 1 THEN 'free' WHEN i IN (2, 10100) THEN 'pro' END) FROM generate_series(1, 10100) i`)
+	s.get("/jobs/retry?state=dead&kind=charge").shows("Retry 10,100 dead jobs?").omits("More jobs may match")
+	s.get("/jobs/retry?state=dead&search=pro").shows("Retry 1 dead job?", "More jobs may match").open("all=1").shows("Retry 2 dead jobs?")
+	s.get("/jobs/retry?state=dead&search=free").shows("None matches so far", "Count them all").omits("Note").
+		open("all=1").omits("More jobs may match").submit().follow().shows("Queued 1 job")
+	s.holds("SELECT array_agg(id) = '{1}' FROM fencepost.jobs WHERE state = 'queued'")
 }
 
 func TestAPauseIsNotShortenedUnseen(t *testing.T) {

@@ -32,7 +32,7 @@ func TestAWorkflowIsShownSignalledAndBroughtForward(t *testing.T) {
 
 	s.get("/").shows("Due 0", "Scheduled 0 Waiting 2")
 	s.get("/jobs?state=queued").shows("#1 waiting", "Waiting for children: 1 unfinished", "Waiting for sleep")
-	page := s.get(order).shows("queued waiting", "children: 1 unfinished, 1 completed, 1 dead", "signal paid for "+sample.Topic, "until 2",
+	page := s.get(order).shows("#1 waiting", "children: 1 unfinished, 1 completed, 1 dead", "signal paid for "+sample.Topic, "until 2",
 		`"box 1"`, "out of stock", "give back registered refund", "reserve", "2 of 5: packing").omits("Run now")
 	if strings.Contains(page.body, "<b>7") {
 		t.Error("the topic went into the page as markup")

@@ -57,7 +57,7 @@ func (a *app) actionCommand(name string, act action) *cobra.Command {
 		}),
 	}
 	filterFlags(cmd, &filter, act.states...)
-	cmd.Flags().StringVar(&note, "note", "", "who did this and why, for the jobs' history")
+	cmd.Flags().StringVar(&note, "note", "", "why, for the audit log and the jobs' history")
 	return cmd
 }
 

@@ -29,6 +29,7 @@ func TestAnOldCommandCannotAnswerForANewTry(t *testing.T) {
 	for _, stale := range [][]string{printed, resolve("--did-not-happen"), resolve("--did-not-happen", "--seen", seen), resolve("--happened", "--result", `{"id":"a"}`)} {
 		c.fails(exitFailure, `night answered "did not happen"`, stale...)
 	}
+	c.fails(exitFailure, "--idempotency-key "+charges.Sent[0], resolve("--happened", "--result", `{"id":"a"}`)...)
 	c.fails(exitUsage, "not a call's revision", resolve("--did-not-happen", "--seen", "1")...)
 	mentions(t, c.ok("effects", "resolve", "--idempotency-key", charges.Sent[0], "--did-not-happen", "-y"), "A later try is in doubt")
 	c.fails(exitFailure, "Your report is kept", resolve("--happened", "--result", `{"id":"ch_1"}`, "--seen", seen)...)
@@ -37,6 +38,7 @@ func TestAnOldCommandCannotAnswerForANewTry(t *testing.T) {
 	}
 	id := fmt.Sprint(decoded[admin.Page[admin.AuditEntry]](c, "audit", "--uncleared").Items[0].ID)
 	mentions(t, c.ok("effects", "show", "invoice:1", "charge"), "may have happened twice: day reported", "effects clear "+id)
+	mentions(t, c.ok("effects", "list"), "in_doubt (may have happened twice)")
 	c.ok("effects", "clear", id, "--note", "refunded")
 	mentions(t, c.ok("audit", "--by", "day", "--job", "1"), "clear_report", "refunded", "late_report: happened", "ch_1")
 	mentions(t, c.ok("jobs", "show", "1"), "did not happen night")

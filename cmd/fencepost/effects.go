@@ -143,13 +143,16 @@ func (q *effectQuery) fetch(ctx context.Context, pool *pgxpool.Pool, paging admi
 }
 
 func effectState(e admin.Effect) string {
+	state := e.State
 	if e.InDoubt {
-		return "in_doubt"
+		state = "in_doubt"
+	} else if e.Undone {
+		state = "undone"
 	}
-	if e.Undone {
-		return "undone"
+	if e.MayBeTwice {
+		state += " (may have happened twice)"
 	}
-	return e.State
+	return state
 }
 
 const effectColumns = "SCOPE,KEY,STATE,JOB,ATTEMPT,TOKEN,UPDATED,RESULT OR ERROR"

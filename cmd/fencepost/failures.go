@@ -30,7 +30,7 @@ func failureTable(p *page, found admin.Failures) {
 		p.table("STATE,KIND,ERROR,JOBS,ATTEMPTS,NEWEST,ITS ERROR", rowsOf(found.Groups, func(g admin.FailureGroup) []string {
 			return []string{g.Filter.State, g.Filter.Kind, g.Filter.Error, number(g.Jobs), number(g.Attempts), number(g.JobID), display.Web.Error(g.LastError)}
 		}))
-		p.line("Give a row's --state, --kind and --error to jobs list, retry, run-now or cancel.")
+		p.line("Those that are not dead are being retried. Give a row's --state, --kind and --error to jobs list, retry, run-now or cancel.")
 	}
 	if found.Partial {
 		p.line("This looked at %s, and there are more, so a group may be larger and others may exist.", count(found.Looked, "job"))

@@ -50,6 +50,6 @@ func (a *app) rescheduleCommand() *cobra.Command {
 	cmd.Flags().Var(&delay, "delay", "run this long from now, such as 2h")
 	cmd.Flags().Var(&at, "at", "run at this time, such as 2030-01-31T09:00:00Z")
 	cmd.Flags().IntVar(&priority, "priority", 0, "the new priority, from -1000 to 1000; higher runs first")
-	cmd.Flags().StringVar(&note, "note", "", "why, for the jobs' history")
+	cmd.Flags().StringVar(&note, "note", "", "why, for the audit log and the jobs' history")
 	return cmd
 }

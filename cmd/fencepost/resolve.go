@@ -149,8 +149,12 @@ func (f *resolveFlags) pin(e admin.Effect) (time.Time, error) {
 	// Nothing on this command line says which try the operator looked up.
 	if n := len(e.Resolutions); n > 0 && f.idempotencyKey == "" && e.InDoubt && e.Resolutions[n-1].Outcome == admin.DidNotHappen {
 		last := e.Resolutions[n-1]
-		return time.Time{}, fmt.Errorf(`%s answered "did not happen" at %s, and the call was made again, as %s; look that try up, and then add --seen %s`,
+		err := fmt.Errorf(`%s answered "did not happen" at %s, and the call was made again, as %s; look that try up, and then add --seen %s`,
 			display.Actor(last.Operator, last.Role), moment(last.At), e.IdempotencyKey, display.Revision(e.UpdatedAt))
+		if f.happened {
+			err = fmt.Errorf("%w\nIf it is the earlier try that happened, name the call with --idempotency-key %s to report that", err, last.IdempotencyKey)
+		}
+		return time.Time{}, err
 	}
 	return e.UpdatedAt, nil
 }

@@ -116,14 +116,14 @@ func layout(b *tab) {
 	const doubtful = "key=charge&scope=invoice%3A2"
 	for i, path := range []string{
 		"/", "/jobs", "/dead", "/doubts", "/ledger", "/ledger/entry?" + doubtful, "/jobs/1", "/search?q=2",
-		"/ledger/resolve?outcome=happened&" + doubtful, "/queues/pause?queue=billing", "/failures", "/jobs/4", "/jobs/4/move",
+		"/ledger/resolve?outcome=happened&" + doubtful, "/queues/pause?queue=billing", "/failures", "/jobs/4", "/jobs/4/move", "/audit",
 	} {
 		b.visit(path).sure(`document.querySelectorAll("h1").length === 1 && !document.querySelector("[style]")`)
 		for _, screen := range screens {
 			b.resize(screen.width, 700)
 			b.prefer(screen.scheme)
 			b.sure(fmt.Sprintf("innerWidth === %d && getComputedStyle(document.body).backgroundColor === %q", screen.width, screen.page))
-			b.shown(fmt.Sprintf("%02d", i))
+			b.sure(`document.querySelector(".top form").offsetTop < document.querySelector(".brand").offsetHeight`).shown(fmt.Sprintf("%02d", i))
 		}
 	}
 }
