@@ -4,6 +4,7 @@
 -- name: OpenEffects :one
 -- OpenEffect for many scopes, each in the name of its own claim, which the gate will check.
 -- The first claim also tags the transaction. It returns the scopes whose key it took.
+-- An item that is shared belongs to a whole batch of jobs, and gets shared_tags.
 WITH taken AS (
     INSERT INTO fencepost.side_effects (job_id, fencing_token, lease_token, attempt, scope, key, method, state,
         idempotency_key, tries, first_try_at, held_until, result_shape, tags, request)
@@ -14,12 +15,13 @@ WITH taken AS (
         CASE WHEN item.job_id = 0 AND sqlc.arg(method)::text = 'external'
             THEN statement_timestamp() + sqlc.arg(idle_ms)::integer * interval '1 millisecond' END,
         nullif(sqlc.arg(result_shape)::text, ''),
-        string_to_array(nullif(sqlc.arg(tags)::text, ''), chr(10)),
+        string_to_array(nullif(CASE WHEN item.shared THEN sqlc.arg(shared_tags)::text ELSE sqlc.arg(tags)::text END, ''), chr(10)),
         CASE WHEN item.job_id = 0 AND item.fencing_token > 0 THEN fencepost.request_of(item.lease_token) END
     FROM (
         SELECT unnest(sqlc.arg(job_ids)::bigint[]) AS job_id, unnest(sqlc.arg(fencing_tokens)::bigint[]) AS fencing_token,
             unnest(sqlc.arg(lease_tokens)::bigint[]) AS lease_token, unnest(sqlc.arg(attempts)::integer[]) AS attempt,
-            unnest(sqlc.arg(scopes)::text[]) AS scope, unnest(sqlc.arg(idempotency_keys)::text[]) AS idempotency_key
+            unnest(sqlc.arg(scopes)::text[]) AS scope, unnest(sqlc.arg(idempotency_keys)::text[]) AS idempotency_key,
+            unnest(sqlc.arg(shared)::boolean[]) AS shared
     ) item
     WHERE (SELECT fencepost.enter_ledger((sqlc.arg(job_ids)::bigint[])[1], (sqlc.arg(fencing_tokens)::bigint[])[1],
         (sqlc.arg(lease_tokens)::bigint[])[1], sqlc.arg(idle_ms)::integer)) > interval '0'

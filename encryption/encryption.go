@@ -83,7 +83,8 @@ func (k *Keys) Configure(cfg *pgx.ConnConfig) { k.checked().Configure(cfg) }
 func (k *Keys) Context(ctx context.Context) context.Context { return crypt.With(ctx, k.checked()) }
 
 // Without returns a context that supplies no keys. A handler needs it to enqueue into the
-// database of another service, which could not read the job. It has no effect on a configured pool.
+// database of another service, which could not read the job. It has no effect on a configured
+// pool, unless worker.InSchema names another schema than the pool's.
 func Without(ctx context.Context) context.Context { return crypt.With(ctx, nil) }
 
 // checked panics, because going on would store plain text.

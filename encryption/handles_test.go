@@ -20,6 +20,16 @@ import (
 	"github.com/fencepost-go/fencepost/workertest"
 )
 
+// mockTx is an application's test double, whose Conn panics.
+type mockTx struct {
+	pgx.Tx
+	db worker.DB
+}
+
+func (m mockTx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	return m.db.QueryRow(ctx, sql, args...)
+}
+
 func TestEveryHandleOfAConfigurationHasItsKeys(t *testing.T) {
 	t.Parallel()
 	e, ctx, keys := harness.New(t), t.Context(), keysOf(t, newKey)
@@ -62,6 +72,7 @@ func TestEveryHandleOfAConfigurationHasItsKeys(t *testing.T) {
 		{"database/sql under ledger.With", ledger.With(ctx, db), worker.SQL(sqlDB), true},
 		{"other pool under ledger.With", ledger.With(ctx, db), e.DB, true},
 		{"other pool with Without", encryption.Without(ledger.With(ctx, db)), e.DB, false},
+		{"mock of a transaction with Keys.Context", keys.Context(ctx), mockTx{db: e.DB}, true},
 		{"other pool", ctx, e.DB, false},
 	} {
 		job, err := pay.Enqueue(c.ctx, c.db, planted)

@@ -32,7 +32,7 @@ func SetSchedule[T any](ctx context.Context, db DB, kind Kind[T], when Recurring
 	if err != nil {
 		return err
 	}
-	return changeSchedule(db, "set", when.Name, func(q *store.Queries) (bool, error) {
+	return changeSchedule(ctx, db, "set", when.Name, func(q *store.Queries) (bool, error) {
 		if when.RunOnStart {
 			return false, errors.New("RunOnStart does not apply; to run the job now, enqueue it too")
 		}
@@ -57,13 +57,13 @@ func SetSchedule[T any](ctx context.Context, db DB, kind Kind[T], when Recurring
 // PauseSchedule stops a run-time schedule until [ResumeSchedule], or returns
 // [ErrNoSchedule]. The ticks in between never get a job. Pausing twice is harmless.
 func PauseSchedule(ctx context.Context, db DB, name string) error {
-	return changeSchedule(db, "pause", name, func(q *store.Queries) (bool, error) { return q.PauseRuntimeSchedule(ctx, name) })
+	return changeSchedule(ctx, db, "pause", name, func(q *store.Queries) (bool, error) { return q.PauseRuntimeSchedule(ctx, name) })
 }
 
 // ResumeSchedule lets a paused run-time schedule go on from its next tick, or
 // returns [ErrNoSchedule]. One that is not paused stays as it is.
 func ResumeSchedule(ctx context.Context, db DB, name string) error {
-	return changeSchedule(db, "resume", name, func(q *store.Queries) (bool, error) {
+	return changeSchedule(ctx, db, "resume", name, func(q *store.Queries) (bool, error) {
 		// It goes round again only if another transaction changed the schedule between the two queries.
 		for {
 			stored, err := q.FindRuntimeSchedule(ctx, name)
@@ -84,10 +84,10 @@ func ResumeSchedule(ctx context.Context, db DB, name string) error {
 
 // RemoveSchedule deletes a run-time schedule, or returns [ErrNoSchedule]. The jobs that it made stay.
 func RemoveSchedule(ctx context.Context, db DB, name string) error {
-	return changeSchedule(db, "remove", name, func(q *store.Queries) (bool, error) { return q.RemoveRuntimeSchedule(ctx, name) })
+	return changeSchedule(ctx, db, "remove", name, func(q *store.Queries) (bool, error) { return q.RemoveRuntimeSchedule(ctx, name) })
 }
 
-func changeSchedule(db DB, verb, name string, change func(*store.Queries) (found bool, err error)) error {
+func changeSchedule(ctx context.Context, db DB, verb, name string, change func(*store.Queries) (found bool, err error)) error {
 	err := input.Label("name", name)
 	if db == nil {
 		err = errors.New("db is nil")
@@ -102,7 +102,7 @@ func changeSchedule(db DB, verb, name string, change func(*store.Queries) (found
 	case err == nil:
 		err = ErrNoSchedule
 	case store.SchemaMissing(err):
-		err = fmt.Errorf("the fencepost schema is missing or outdated; %s: %w", store.MigrateHint, err)
+		err = fmt.Errorf("%s: %w", store.SchemaFor(ctx, db).Missing(), err)
 	}
 	return fmt.Errorf("fencepost: %s schedule %.140q: %w", verb, name, err)
 }

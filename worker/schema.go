@@ -35,6 +35,9 @@ func UseSchema(cfg *pgxpool.Config, name string) error {
 //
 // Inside a job, a request under package idempotency, or ledger.With, what SQL returns
 // is in that schema already.
+//
+// Values are still encrypted with db's keys. For a service that has other keys, or none,
+// use a context from encryption.Keys.Context or encryption.Without.
 func InSchema(db DB, name string) DB {
 	if db == nil {
 		return nil
@@ -48,6 +51,8 @@ type schemaDB struct {
 }
 
 func (db schemaDB) Schema() store.Schema { return db.schema }
+
+func (db schemaDB) Unwrap() store.RowQuerier { return db.DB }
 
 // checkSchemas refuses a worker that would claim in one schema and keep its ledger in another.
 func checkSchemas(pool, direct *pgxpool.Pool) error {

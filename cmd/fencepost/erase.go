@@ -38,7 +38,7 @@ happens again. It exits with 1 if anything had to be left, and can be run again.
 			} else if err == nil && !done.Complete {
 				err = errNotAllErased
 			}
-			return errors.Join(err, show(a, done, func(p *page) { describeErasure(p, done) }))
+			return errors.Join(err, show(a, done, func(p *page) { a.describeErasure(p, done) }))
 		}),
 	}
 	cmd.Flags().StringVar(&tag, "tag", "", "the `tag` whose data to erase, such as customer:42")
@@ -52,7 +52,7 @@ var remedies = map[string]string{
 	admin.LeftArriving: "new data keeps getting the tag; stop what adds it",
 }
 
-func describeErasure(p *page, e admin.Erasure) {
+func (a *app) describeErasure(p *page, e admin.Erasure) {
 	if e.Complete && e.Jobs+e.Effects+e.Requests+e.Signals+e.Copies+e.AuditEntries == 0 && len(e.Schedules) == 0 {
 		p.line("Nothing to erase: no data has the tag %q. Tags are compared byte for byte.", e.Tag)
 		return
@@ -72,7 +72,7 @@ func describeErasure(p *page, e admin.Erasure) {
 			if l.JobID != 0 {
 				job = number(l.JobID)
 			}
-			return []string{job, l.Scope, l.Key, remedies[l.Reason]}
+			return []string{job, l.Scope, l.Key, strings.Replace(remedies[l.Reason], "fencepost", a.program(), 1)}
 		}))
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
 
+	"github.com/fencepost-go/fencepost/internal/testkit/faultproxy"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
 )
 
@@ -33,6 +34,18 @@ func TestTheSchemaFlagReachesEveryCommand(t *testing.T) {
 
 	c.fails(exitUsage, "empty", "--schema", "", "stats")
 	c.fails(exitUsage, "letters, digits", "--schema", "my-service", "stats")
+}
+
+func TestAnUnconfirmedCommitNamesTheSchemaOfItsJob(t *testing.T) {
+	t.Parallel()
+	c := cliOn(t, testdb.Empty(t))
+	c.ok("--schema", "billing", "migrate", "up")
+	proxy, err := faultproxy.Start(c.env["DATABASE_URL"])
+	must(t, err)
+	defer proxy.Close()
+	c.env["DATABASE_URL"] = proxy.URL()
+	proxy.LoseReply(faultproxy.Commits(`INSERT INTO "billing".jobs`))
+	c.fails(exitFailure, `"fencepost --schema billing jobs show 1"`, "--schema", "billing", "enqueue", "charge", "{}")
 }
 
 func TestExportedFilesMigrateTheirSchema(t *testing.T) {

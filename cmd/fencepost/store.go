@@ -48,7 +48,8 @@ func (a *app) store(ctx context.Context, pool *pgxpool.Pool, p *plan) (enqueueRe
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.SeverityUnlocalized == "ERROR" {
 		return result, fmt.Errorf("%w; nothing was enqueued", err)
 	} else if err != nil && p.jobs > 0 {
-		return result, fmt.Errorf(`the commit was not confirmed (%w); all of the jobs exist or none: "fencepost jobs show %d" tells which`, err, result.witness())
+		return result, fmt.Errorf(`the commit was not confirmed (%w); all of the jobs exist or none: "%s jobs show %d" tells which`,
+			err, a.program(), result.witness())
 	}
 	return result, nil
 }

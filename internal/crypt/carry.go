@@ -66,11 +66,17 @@ func Of(db any) *Keys {
 		k, _ := ofConn.load(db.PgConn().Frontend())
 		return k
 	case interface{ Conn() *pgx.Conn }:
-		return Of(db.Conn())
+		return Of(connOf(db))
 	case interface{ Config() *pgxpool.Config }: // a type that embeds a pool
 		return ofConfig(db.Config())
 	}
 	return nil
+}
+
+// connOf returns nil for an application's mock of a pgx.Tx, which has no connection to give.
+func connOf(db interface{ Conn() *pgx.Conn }) *pgx.Conn {
+	defer func() { _ = recover() }()
+	return db.Conn()
 }
 
 func ofConfig(cfg *pgxpool.Config) *Keys {

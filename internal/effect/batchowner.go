@@ -22,6 +22,8 @@ type BatchOwner struct {
 	members []Owner
 	byJob   map[int64]Owner
 	calls   Calls
+	// tags are those of all the members.
+	tags []string
 
 	// intact ends when a member is lost.
 	intact   context.Context
@@ -32,9 +34,9 @@ type BatchOwner struct {
 	stale map[Owner]lease.Ownership
 }
 
-// NewBatchOwner returns the owner for one or more attempts at different jobs.
-func NewBatchOwner(members []Owner) *BatchOwner {
-	b := &BatchOwner{members: members, byJob: make(map[int64]Owner, len(members))}
+// NewBatchOwner returns the owner for one or more attempts at different jobs, which have these tags between them.
+func NewBatchOwner(members []Owner, tags []string) *BatchOwner {
+	b := &BatchOwner{members: members, tags: tags, byJob: make(map[int64]Owner, len(members))}
 	for _, m := range members {
 		b.byJob[m.Writer().JobID] = m
 	}

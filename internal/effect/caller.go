@@ -196,7 +196,7 @@ func (e *effect) inside(ctx context.Context) (context.Context, context.CancelFun
 func (e *effect) hintMigration(err error) error {
 	const codeNoColumn = "42703"
 	if o, lone := e.owner.(*loneCall); lone && o.deadline.IsZero() && (store.SchemaMissing(err) || store.Code(err) == codeNoColumn) {
-		return fmt.Errorf("%w; %s", err, store.MigrateHint)
+		return fmt.Errorf("%w; %s", err, store.SchemaOf(e.env.Pool).Hint(store.MigrateHint))
 	}
 	return err
 }

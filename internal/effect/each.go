@@ -130,7 +130,7 @@ func (c *each) open(ctx context.Context, read func(lt *ledgerTx, existing []*ite
 	n := len(c.sorted)
 	p := store.OpenEffectsParams{
 		Key: c.Key, Method: c.method, JobIds: make([]int64, n), FencingTokens: make([]int64, n), LeaseTokens: make([]int64, n),
-		Attempts: make([]int32, n), Scopes: make([]string, n), Tags: string(c.tags), ResultShape: c.resultShape,
+		Attempts: make([]int32, n), Scopes: make([]string, n), Shared: make([]bool, n), Tags: string(c.tags), ResultShape: c.resultShape,
 	}
 	for i, it := range c.sorted {
 		w := it.owner.Writer()
@@ -138,6 +138,10 @@ func (c *each) open(ctx context.Context, read func(lt *ledgerTx, existing []*ite
 		if c.method == methodExternal {
 			p.IdempotencyKeys = append(p.IdempotencyKeys, ScopedKey(c.env.KeyNamespace(), it.scope, c.Key))
 		}
+		_, p.Shared[i] = it.owner.(*BatchOwner)
+	}
+	if slices.Contains(p.Shared, true) {
+		p.SharedTags = c.storedTags()
 	}
 	return c.begin(ctx, func(lt *ledgerTx) error {
 		var taken store.OpenEffectsRow

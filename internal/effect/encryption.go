@@ -9,9 +9,22 @@ import (
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
+// namedHandle is what worker.InSchema returns.
+type namedHandle interface {
+	Schema() store.Schema
+	Unwrap() store.RowQuerier
+}
+
 // KeysFor returns the keys to use with a database handle of the user's: its own, or else the
 // ones that ctx was given, or else those of the job, request or ledger.With around the call.
+// In another service's schema those of ctx come first, since that service has to read the value.
 func KeysFor(ctx context.Context, db any) *crypt.Keys {
+	if named, ok := db.(namedHandle); ok {
+		if k, given := crypt.From(ctx); given && named.Schema() != store.SchemaOf(named.Unwrap()) {
+			return k
+		}
+		return KeysFor(ctx, named.Unwrap())
+	}
 	if k := crypt.Of(db); k != nil {
 		return k
 	}

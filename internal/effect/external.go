@@ -126,7 +126,7 @@ func (t *try) decide(ctx context.Context, row store.GetEffectRow, decodeProblem 
 	return append(e.keepFor(ctx, row, row.JobID), func(q *store.Queries) error {
 		return q.CallAgain(ctx, store.CallAgainParams{
 			JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, Attempt: w.Attempt, Scope: id.Scope, Key: id.Key,
-			IdleMs: e.idleMillis(), Tags: string(e.tags), ResultShape: e.resultShape,
+			IdleMs: e.idleMillis(), Tags: e.storedTags(), ResultShape: e.resultShape,
 		})
 	}), nil
 }
@@ -159,7 +159,7 @@ func (e *effect) park(ctx context.Context, decodeProblem string) []store.Step {
 
 func (e *effect) inDoubt(why string) error {
 	e.owner.Calls().addUnsettled(ID(e.id()))
-	where := fmt.Sprintf(`see "fencepost jobs show %d"`, e.writer.JobID)
+	where := store.SchemaOf(e.env.Pool).Hint(fmt.Sprintf(`see "fencepost jobs show %d"`, e.writer.JobID))
 	if e.writer.JobID == 0 {
 		where = fmt.Sprintf("it is among the calls in doubt, in the scope %q", e.id().Scope)
 	}

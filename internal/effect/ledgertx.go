@@ -114,7 +114,7 @@ func (e *effect) takeKey(ctx context.Context, lt *ledgerTx, idempotencyKey strin
 		inserted, err = q.OpenEffect(ctx, store.OpenEffectParams{
 			JobID: w.JobID, FencingToken: w.FencingToken, LeaseToken: w.LeaseToken, Attempt: w.Attempt,
 			Scope: id.Scope, Key: id.Key, Method: e.method, Fingerprint: fingerprint.JSON, ContentHash: fingerprint.Content,
-			IdempotencyKey: idempotencyKey, IdleMs: e.idleMillis(), Tags: string(e.tags), ResultShape: e.resultShape,
+			IdempotencyKey: idempotencyKey, IdleMs: e.idleMillis(), Tags: e.storedTags(), ResultShape: e.resultShape,
 		})
 		return err
 	})

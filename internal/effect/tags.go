@@ -3,6 +3,8 @@ package effect
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/fencepost-go/fencepost/internal/input"
 	"github.com/fencepost-go/fencepost/retry"
@@ -29,6 +31,18 @@ func rowTags(ctx context.Context) (input.Tags, error) {
 		return b.requestTags, nil
 	}
 	return b.requestTags.With(b.caller.Tags.List()...)
+}
+
+// storedTags returns the tags for a row that the call's owner writes. A row of
+// a whole batch leads to only the first job, so it takes the tags of all.
+func (e *effect) storedTags() string {
+	batch, ok := e.owner.(*BatchOwner)
+	if !ok {
+		return string(e.tags)
+	}
+	all := append(e.tags.List(), batch.tags...)
+	slices.Sort(all)
+	return strings.Join(slices.Compact(all), "\n")
 }
 
 func (e *effect) erased() error {

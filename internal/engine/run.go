@@ -198,15 +198,15 @@ func (r *run) checkSchema(ctx context.Context) error {
 		version, err = q.SchemaVersion(ctx)
 		return err
 	})
-	switch {
+	switch schema := store.SchemaOf(r.cfg.Pool); {
 	case named != "" && !store.SchemaNamed(named).IsDefault():
 		return fmt.Errorf("fencepost: the server sets %s to %q, but the pool does not; put it in the URL, or call worker.UseSchema", store.SchemaSetting, named)
 	case store.SchemaMissing(err):
-		return fmt.Errorf("fencepost: the database has no %s schema; %s", store.SchemaOf(r.cfg.Pool).Name(), store.MigrateHint)
+		return fmt.Errorf("fencepost: the database has no %s schema; %s", schema.Name(), schema.Hint(store.MigrateHint))
 	case err != nil:
 		return fmt.Errorf("fencepost: check the schema: %w", err)
 	case version < store.Version:
-		return fmt.Errorf("fencepost: the schema is at version %d, and this worker needs %d; %s", version, store.Version, store.MigrateHint)
+		return fmt.Errorf("fencepost: the schema is at version %d, and this worker needs %d; %s", version, store.Version, schema.Hint(store.MigrateHint))
 	}
 	return nil
 }

@@ -138,10 +138,11 @@ func (c *Call) SetOutcome(jobID int64, err error) {
 // CallBatch calls fn in a context whose ledger calls act for the attempts, and returns an error for each.
 func CallBatch(ctx context.Context, attempts []*Attempt, values map[int64]context.Context, fn func(context.Context) error) (each []error) {
 	members := make([]effect.Owner, len(attempts))
+	var tags []string
 	for i, a := range attempts {
-		members[i] = a
+		members[i], tags = a, append(tags, a.Job.Tags...)
 	}
-	c := &Call{BatchOwner: effect.NewBatchOwner(members), Values: values}
+	c := &Call{BatchOwner: effect.NewBatchOwner(members, tags), Values: values}
 	for _, a := range attempts {
 		a.call.Store(c.BatchOwner)
 	}

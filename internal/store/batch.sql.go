@@ -117,15 +117,16 @@ WITH taken AS (
         CASE WHEN item.job_id = 0 AND $3::text = 'external'
             THEN statement_timestamp() + $1::integer * interval '1 millisecond' END,
         nullif($4::text, ''),
-        string_to_array(nullif($5::text, ''), chr(10)),
+        string_to_array(nullif(CASE WHEN item.shared THEN $5::text ELSE $6::text END, ''), chr(10)),
         CASE WHEN item.job_id = 0 AND item.fencing_token > 0 THEN fencepost.request_of(item.lease_token) END
     FROM (
-        SELECT unnest($6::bigint[]) AS job_id, unnest($7::bigint[]) AS fencing_token,
-            unnest($8::bigint[]) AS lease_token, unnest($9::integer[]) AS attempt,
-            unnest($10::text[]) AS scope, unnest($11::text[]) AS idempotency_key
+        SELECT unnest($7::bigint[]) AS job_id, unnest($8::bigint[]) AS fencing_token,
+            unnest($9::bigint[]) AS lease_token, unnest($10::integer[]) AS attempt,
+            unnest($11::text[]) AS scope, unnest($12::text[]) AS idempotency_key,
+            unnest($13::boolean[]) AS shared
     ) item
-    WHERE (SELECT fencepost.enter_ledger(($6::bigint[])[1], ($7::bigint[])[1],
-        ($8::bigint[])[1], $1::integer)) > interval '0'
+    WHERE (SELECT fencepost.enter_ledger(($7::bigint[])[1], ($8::bigint[])[1],
+        ($9::bigint[])[1], $1::integer)) > interval '0'
     ON CONFLICT (scope, key) DO NOTHING
     RETURNING scope, fencing_token
 )
@@ -140,6 +141,7 @@ type OpenEffectsParams struct {
 	Key             string
 	Method          string
 	ResultShape     string
+	SharedTags      string
 	Tags            string
 	JobIds          []int64
 	FencingTokens   []int64
@@ -147,6 +149,7 @@ type OpenEffectsParams struct {
 	Attempts        []int32
 	Scopes          []string
 	IdempotencyKeys []string
+	Shared          []bool
 }
 
 type OpenEffectsRow struct {
@@ -159,12 +162,14 @@ type OpenEffectsRow struct {
 // that all transactions take keys in the same order.
 // OpenEffect for many scopes, each in the name of its own claim, which the gate will check.
 // The first claim also tags the transaction. It returns the scopes whose key it took.
+// An item that is shared belongs to a whole batch of jobs, and gets shared_tags.
 func (q *Queries) OpenEffects(ctx context.Context, arg OpenEffectsParams) (OpenEffectsRow, error) {
 	row := q.db.QueryRow(ctx, openEffects,
 		arg.IdleMs,
 		arg.Key,
 		arg.Method,
 		arg.ResultShape,
+		arg.SharedTags,
 		arg.Tags,
 		arg.JobIds,
 		arg.FencingTokens,
@@ -172,6 +177,7 @@ func (q *Queries) OpenEffects(ctx context.Context, arg OpenEffectsParams) (OpenE
 		arg.Attempts,
 		arg.Scopes,
 		arg.IdempotencyKeys,
+		arg.Shared,
 	)
 	var i OpenEffectsRow
 	err := row.Scan(&i.Scopes, &i.OwnRole, &i.Tag)

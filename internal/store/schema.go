@@ -67,9 +67,18 @@ func (s Schema) IsDefault() bool { return s.name == "" && s.err == nil }
 // Err says what is wrong with the name that was given, if anything.
 func (s Schema) Err() error { return s.err }
 
+// Hint adds the schema to the quoted commands in one of Fencepost's own
+// texts. Without it, they would act on the default schema.
+func (s Schema) Hint(text string) string {
+	if s.name == "" {
+		return text
+	}
+	return strings.ReplaceAll(text, `"fencepost `, `"fencepost --schema `+s.name+" ")
+}
+
 // Missing explains an error for which [SchemaMissing] holds, on a handle of the user's.
 func (s Schema) Missing() string {
-	text := "the " + s.Name() + " schema is missing or outdated; " + MigrateHint
+	text := "the " + s.Name() + " schema is missing or outdated; " + s.Hint(MigrateHint)
 	if s.IsDefault() {
 		text += " (for another schema through database/sql, see worker.InSchema)"
 	}

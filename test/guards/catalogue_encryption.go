@@ -10,7 +10,7 @@ func encryptionGuards() []guard {
 	return []guard{
 		{"encryption of args", dump, goFunc("internal/enqueue", "Insert").replace("kind.Keys, jobs[i].Args", "nil, jobs[i].Args")},
 		{"encryption of a schedule's args", dump, goFunc("internal/engine", "Engine.AddSchedule").replace("e.cfg.Keys", "nil")},
-		{"encryption of a run-time schedule's args", dump, goFunc("worker", "SetSchedule").replace("ctx, db", "ctx, nil")},
+		{"encryption of a run-time schedule's args", dump, goFunc("worker", "SetSchedule").replace("KeysFor(ctx, db)", "KeysFor(ctx, nil)")},
 		{"encryption of a job's result", dump, goFunc("internal/execute", "Attempt.SetResult").replace("a.Env().Keys", "nil")},
 		{"encryption of a job's error", dump, goFunc("internal/dispatch", "outcomeBatch.add").replace("p.Env().Keys.EncryptText(out.Message)", "p.Outcome.Message")},
 		{"encryption of Once's result", dump, goFunc(effect, "effect.once").replace("e.keys, result", "nil, result")},

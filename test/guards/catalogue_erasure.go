@@ -8,6 +8,7 @@ func inTenants(name string) test { return test{"test/tenants", name} }
 func erasureGuards() []guard {
 	replay, dump := inTenants("TestP14AnErasedResultIsAnErrorAndNeverANewCall"), inTenants("TestP14APlantedSecretIsAbsentFromADump")
 	writers, copies := inTenants("TestP14ARowKeepsTheTagsOfEachWriter"), inTenants("TestP14AnotherJobsCopiesAreErasedToo")
+	shared := inTenants("TestP14ARowThatABatchSharesIsErasedForAnyOfItsJobs")
 	return []guard{
 		{"erasure: the error of a replay", replay, goFunc("internal/effect", "effect.matches").replace("case row.Erased:", "case false:")},
 		{"erasure: the method that stops a released worker", replay, query("EraseEffects").replace("ELSE 'once' END", "ELSE e.method END")},
@@ -15,6 +16,8 @@ func erasureGuards() []guard {
 		{"erasure: a locked row of a pruned job", writers, function("hand_down_tags").replace("changed < cardinality(wanted)", "false")},
 		{"erasure: the rows of a job that was deleted by hand", inTenants("TestP14TheRowsOfAJobThatWasDeletedByHandAreErased"),
 			trigger("tag_orphans").replace("OLD.tags IS NOT NULL", "false")},
+		{"erasure: a row that a batch shares", shared, goFunc("internal/effect", "effect.storedTags").replace("batch.tags...", "batch.tags[:0]...")},
+		{"erasure: an item that a batch shares", shared, goFunc("internal/effect", "each.open").replace("slices.Contains(p.Shared, true)", "false")},
 		{"erasure: a pruned child's copies", copies, function("hand_down_tags").replace("IF OLD.in_workflow", "IF false")},
 		{"erasure: a signal's copies", copies, function("send_signal").replace("tags = send_signal.tags, settled_at", "settled_at")},
 		{"erasure: an earlier writer's tags", writers, trigger("keep_writer_tags").replace("NEW.job_id <> OLD.job_id", "false")},

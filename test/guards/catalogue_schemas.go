@@ -19,5 +19,7 @@ func schemaGuards() []guard {
 			function("announce").replace("NOT IN ('', 'fencepost')", "= 'never'")},
 		{"schema's refusal of another service's signal", hidden,
 			function("refuse_other_schema").replace("NOT IN ('', 'fencepost')", "= 'never'")},
+		{"schema's name hides no keys", schemas("TestNamingASchemaLosesNoKeys"),
+			goFunc("internal/effect", "KeysFor").replace("KeysFor(ctx, named.Unwrap())", "nil")},
 	}
 }

@@ -128,7 +128,7 @@ func TestTheApplicationsOwnSchemaIsNotTaken(t *testing.T) {
 func TestAHandleThatHidesItsSchemaCannotWriteToTheDefaultOne(t *testing.T) {
 	t.Parallel()
 	ctx, shared := t.Context(), testdb.New(t)
-	s, digest := newService(t, shared, "billing"), worker.Recurring{Name: "digest", Spec: "@yearly"}
+	s := newService(t, shared, "billing")
 	harness.Must(t, worker.SetSchedule(ctx, shared, tick, digest, "fencepost"))
 	for _, driver := range []string{"pgx", "postgres"} {
 		db := worker.SQL(s.openSQL(driver))

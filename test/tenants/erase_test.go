@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -250,6 +251,33 @@ func TestP14ABatchsItemsAreErasedOneByOne(t *testing.T) {
 	harness.WantIs(t, outcomes[0].Err, ledger.ErrErased)
 	harness.WantEqual(t, "the other item", outcomes[1], ledger.Outcome[string]{Result: "b sent"})
 	harness.WantEqual(t, "calls", e.calls.Load(), 2)
+}
+
+func TestP14ARowThatABatchSharesIsErasedForAnyOfItsJobs(t *testing.T) {
+	e := newEnv(t)
+	for _, tag := range []string{bob, ada, "customer:3"} {
+		harness.Enqueue(t, e.DB, order, tag, worker.Tag(tag))
+	}
+	w := e.newWorker()
+	worker.HandleBatch(w, order, worker.Batch{Size: 3, Wait: time.Minute}, func(ctx context.Context, jobs []worker.Job[string]) error {
+		_, once := remember(ctx, "report", secret, ledger.Scope("day"))
+		_, call := e.charge(ctx, "day", secret, nil)
+		// The last item is no job, so it belongs to the whole batch.
+		items := slices.Concat(jobs, []worker.Job[string]{{Args: "summary"}})
+		_, each := ledger.ExternalEach(ctx, "mail", items, func(j worker.Job[string]) string { return j.Args },
+			func(_ context.Context, pending []ledger.Pending[worker.Job[string], string]) error {
+				for _, p := range pending {
+					p.Done("sent")
+				}
+				return nil
+			})
+		return errors.Join(once, call, each)
+	})
+	harness.Run(t, w)
+	e.Await(`SELECT bool_and(state = 'completed') FROM fencepost.jobs`)
+
+	e.erase()
+	e.Want(bob+" customer:3", `SELECT string_agg(scope, ' ' ORDER BY scope) FROM fencepost.side_effects WHERE result IS NOT NULL`)
 }
 
 func TestP14ACallInDoubtIsLeftUntilItIsAnswered(t *testing.T) {
