@@ -265,7 +265,11 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enab
 DECLARE
     effect record;
 BEGIN
-    SELECT e.tags, e.job_id INTO effect FROM fencepost.side_effects e WHERE e.scope = NEW.scope AND e.key = NEW.key;
+    SELECT e.tags, e.job_id, e.erased INTO effect FROM fencepost.side_effects e WHERE e.scope = NEW.scope AND e.key = NEW.key;
+    -- A provider's late webhook would bring the result back, where no tag leads any more.
+    IF effect.erased THEN
+        NEW.result := NULL;
+    END IF;
     NEW.tags := fencepost.tag_set(NEW.tags || effect.tags
         || ARRAY(SELECT unnest(j.tags) FROM fencepost.jobs j WHERE j.id = ANY (NEW.job_ids || effect.job_id))
         || (SELECT s.tags FROM fencepost.signals s WHERE NEW.action = 'signal' AND s.name = NEW.target AND s.topic = NEW.scope));

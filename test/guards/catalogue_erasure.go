@@ -22,6 +22,7 @@ func erasureGuards() []guard {
 		{"erasure: a signal's copies", copies, function("send_signal").replace("tags = send_signal.tags, settled_at", "settled_at")},
 		{"erasure: an earlier writer's tags", writers, trigger("keep_writer_tags").replace("NEW.job_id <> OLD.job_id", "false")},
 		{"erasure: the audit log", dump, trigger("tag_audit_entry").replace("NEW.note IS NOT NULL OR NEW.result IS NOT NULL", "false")},
+		{"erasure: a late answer's result", replay, function("tag_audit_entry").replace("IF effect.erased", "IF false")},
 		{"erasure: the cancellation of a running job", inTenants("TestP14ARunningJobCannotWriteItsDataBack"),
 			goFunc("admin", "eraseJobs").replace("slices.Contains(cancelling.states, j.State)", "false")},
 		{"erasure: a retry by plain SQL", inTenants("TestP14AnErasedJobIsNeverRetried"), trigger("refuse_erased").replace("NEW.finished_at IS NULL", "false")},

@@ -158,8 +158,9 @@ func TestP14AnErasedResultIsAnErrorAndNeverANewCall(t *testing.T) {
 	harness.WantEqual(t, "the row", fmt.Sprint(row.Method, row.Erased, row.InDoubt), "externaltrue false")
 	_, err = admin.Resolve(t.Context(), e.DB, "invoice", "charge", admin.Answer{Outcome: admin.DidNotHappen})
 	harness.WantIs(t, err, admin.ErrAlreadyDone)
-	_, err = admin.Resolve(t.Context(), e.DB, "invoice", "charge", admin.Answer{Outcome: admin.Happened, Result: json.RawMessage(`"` + secret + `"`)})
+	_, err = admin.Resolve(t.Context(), e.DB, "invoice", "charge", admin.Answer{Outcome: admin.Happened, Result: json.RawMessage(`"` + secret + `"`), Note: "webhook"})
 	harness.Must(t, err)
+	e.Want("webhook", `SELECT note FROM fencepost.audit_log WHERE action = 'answer_agreed'`)
 	harness.WantEqual(t, "tables with the secret", e.tablesWith(secret), "")
 }
 
