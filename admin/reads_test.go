@@ -63,7 +63,12 @@ func TestPagingYieldsEveryMatchingJobOnce(t *testing.T) {
 					func(j admin.Job) string { return fmt.Sprint(j.ID) })
 				harness.WantEqual(t, fmt.Sprint(f), listed, want)
 				if state != "" {
-					harness.WantEqual(t, fmt.Sprint(f), try(admin.SelectJobs(t.Context(), pool, f, 0)).must(t).Count, int64(count))
+					all := try(admin.SelectJobs(t.Context(), pool, f, 0)).must(t)
+					harness.WantEqual(t, fmt.Sprint(f), all.Count, int64(count))
+					first, more, err := admin.SelectFirstJobs(t.Context(), pool, f)
+					harness.Must(t, err)
+					first.AsOf = all.AsOf
+					harness.WantEqual(t, "the first jobs", fmt.Sprint(first, more), fmt.Sprint(all, false))
 				}
 			}
 		}

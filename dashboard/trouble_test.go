@@ -30,6 +30,7 @@ func TestFailuresAreNamedGroupedAndActedOn(t *testing.T) {
 		open("/failures?").shows("retrying 30", "connection refused", "retrying 2", "status 402", "dead 4")
 	s.get("/jobs?state=scheduled").shows("#37").omits("#1 ")
 	s.get("/jobs/cancel?state=queued").shows("Cancel 33 queued jobs?", "includes 1 job that is scheduled for later")
+	s.get("/jobs/cancel?state=queued&kind=charge").shows("Cancel 33 queued jobs?", "includes 1 job that is scheduled for later")
 
 	groups.open("/jobs/run-now?").shows("Run 30 queued jobs now?", "connection refused").submit().follow().shows("Made 30 jobs due")
 	cancel := groups.open("/jobs/cancel?").shows("Cancel 30 queued jobs?")

@@ -18,7 +18,7 @@ func TestAnOldCommandCannotAnswerForANewTry(t *testing.T) {
 	c.env["USER"] = "day"
 	charges := sample.ChargeInDoubt(t, c.pool, 1)
 	shown := strings.Split(strings.TrimSpace(c.ok("effects", "show", "invoice:1", "charge")), "\n")
-	printed := append(strings.Fields(shown[len(shown)-1])[1:], "-y")
+	printed := strings.Fields(shown[len(shown)-1] + " -y")[1:]
 	seen := printed[5]
 	resolve := func(flags ...string) []string {
 		return append([]string{"effects", "resolve", "invoice:1", "charge", "-y"}, flags...)

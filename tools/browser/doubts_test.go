@@ -1,6 +1,7 @@
 package browser_test
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -77,9 +78,8 @@ func TestTwoOperatorsOnStalePages(t *testing.T) {
 func loadsASheet(b *tab) {
 	reply, err := b.server.Client().Get(b.page.MustElement("[href*=export]").MustProperty("href").Str())
 	b.must(err)
-	defer reply.Body.Close()
 	sheet, err := io.ReadAll(reply.Body)
-	b.must(err)
+	b.must(errors.Join(err, reply.Body.Close()))
 	path := filepath.Join(b.t.TempDir(), "filled.csv")
 	b.must(os.WriteFile(path, []byte(sample.FillIn(b.t, string(sheet),
 		[3]string{}, [3]string{"happened", `{"id": "ch_3"}`, "on the statement"}, [3]string{"did not happen"}, [3]string{"happened", "null"})), 0o600))
