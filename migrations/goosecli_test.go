@@ -44,3 +44,17 @@ func TestGooseCLISharesTheHistory(t *testing.T) {
 	wantCurrent(t, pool)
 	work(t, pool)
 }
+
+func TestGooseCLIUpgradesAsUpDoes(t *testing.T) {
+	t.Parallel()
+	pool := atVersion(t, 1)
+	testdb.Exec(t, pool, `SELECT fencepost.enqueue('waiting')`)
+	released := testdb.Value[string](t, pool, shape)
+	gooseCLI(t, pool, "up")
+	wantCurrent(t, pool)
+	want(t, pool, testdb.Value[string](t, testdb.New(t), shape), shape)
+
+	gooseCLI(t, pool, "down-to", "1")
+	want(t, pool, released, shape)
+	want(t, pool, "waiting", `SELECT kind FROM fencepost.jobs`)
+}

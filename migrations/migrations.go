@@ -28,9 +28,10 @@ var FS embed.FS
 // dropped, Up creates it again, empty.
 //
 // It works on a connection of its own, made with the pool's settings, which
-// must not pass through a transaction-mode pooler. If a migration cannot get a
-// table lock within two seconds, as during pg_dump, Up returns an error rather
-// than make workers queue behind it; it is safe to call again.
+// must not pass through a transaction-mode pooler. A migration makes workers
+// queue behind a table lock for at most half a second at a time. If it cannot get
+// the lock within a minute, as during pg_dump, Up returns an error. After any
+// error or interruption, it is safe to call again.
 //
 // On Citus, Up also makes every transaction that writes to Fencepost's tables
 // commit in two phases, so call it again after installing Citus.

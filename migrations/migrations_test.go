@@ -106,7 +106,8 @@ const shape = `SELECT coalesce(string_agg(line, E'\n' ORDER BY line), '') FROM (
 	UNION ALL SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace = to_regnamespace('fencepost')
 	UNION ALL SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE connamespace = to_regnamespace('fencepost')
 	UNION ALL SELECT typname::text FROM pg_type WHERE typnamespace = to_regnamespace('fencepost')
-	UNION ALL SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE NOT tgisinternal
+	UNION ALL SELECT 'invalid ' || indexrelid::regclass FROM pg_index WHERE NOT indisvalid
+	UNION ALL SELECT concat_ws(' ', pg_get_triggerdef(oid), tgenabled) FROM pg_trigger WHERE NOT tgisinternal
 ) definitions (line)`
 
 func TestEachDownUndoesItsUp(t *testing.T) {

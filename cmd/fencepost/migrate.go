@@ -17,7 +17,7 @@ import (
 func (a *app) migrateCommand() *cobra.Command {
 	var to int64
 	down := &cobra.Command{
-		Use: "down", Short: "Undo the latest migration, or all after --to, and delete their data", Args: cobra.NoArgs,
+		Use: "down", Short: "Undo the latest migration, or all after --to", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if !cmd.Flags().Changed("to") {
 				return a.migrateDown(cmd.Context(), nil)

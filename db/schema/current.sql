@@ -232,14 +232,16 @@ CREATE TABLE fencepost.side_effects (
     -- holds that token as a lease, and counts its attempts in fencing_token. Any other
     -- caller has fencing_token 0 and no lease: its external call is in progress until
     -- held_until. request is the last request that wrote the row.
-    held_until timestamptz, request text COLLATE "C",
+    held_until timestamptz,
+    request text COLLATE "C",
     -- True once the job that wrote the row has begun to undo its steps. Only for named scopes.
     undone boolean,
     -- An outline of the type that an external call returns, for whoever has to answer
     -- for it. It is null once a worker has stored the result.
     result_shape text,
     -- A ledger row's tags are those of its callers, and of the jobs that wrote it and that it no longer leads to.
-    tags text[], erased boolean,
+    tags text[],
+    erased boolean,
 
     -- The token says who may write. Only this says whether it was done.
     PRIMARY KEY (scope, key),
@@ -938,9 +940,47 @@ CREATE TABLE fencepost.schedules (
 );
 CREATE INDEX schedules_next ON fencepost.schedules (next_at);
 
--- An ordinary trigger does not fire under session_replication_role = replica.
--- Logical replication still passes, because it arms no gate.
-ALTER TABLE fencepost.side_effects ENABLE ALWAYS TRIGGER gate;
+-- Locks a table for a migration. Workers queue behind a lock that is waited for, so this waits
+-- at most half a second at a time, and tries for a minute.
+CREATE FUNCTION fencepost.lock_table(name regclass) RETURNS void
+LANGUAGE plpgsql SET lock_timeout = '1min' AS $$
+DECLARE
+    give_up_at timestamptz := clock_timestamp() + interval '1 minute';
+    wait_ms integer := 50;
+BEGIN
+    -- Autovacuum gives way only after deadlock_timeout. No worker queues behind this lock, so it can wait that long.
+    EXECUTE format('LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE', name);
+    WHILE clock_timestamp() < give_up_at LOOP
+        BEGIN
+            PERFORM set_config('lock_timeout', wait_ms::text, true);
+            EXECUTE format('LOCK TABLE %s', name);
+            RETURN;
+        EXCEPTION WHEN lock_not_available THEN
+            PERFORM pg_sleep(2 * wait_ms / 1000.0);
+            wait_ms := least(2 * wait_ms, 500);
+        END;
+    END LOOP;
+    RAISE lock_not_available USING MESSAGE = format(
+        'fencepost: transactions have kept %s in use for a minute; end the long ones, or pause their queues, and migrate again', name);
+END
+$$;
+-- The debounced jobs that could still run, if need be after an operator's retry.
+CREATE INDEX jobs_debounced ON fencepost.jobs (kind, unique_key)
+    WHERE debounced AND state <> 'completed' AND superseded_by IS NULL;
+-- The limited jobs that have run and may run again: the queued ones, then the dead.
+CREATE INDEX jobs_attempted ON fencepost.jobs (kind, limit_key, (state = 'dead'), id)
+    WHERE limit_key IS NOT NULL AND fencing_token > 0 AND state IN ('queued', 'dead');
+CREATE INDEX turns_key ON fencepost.turns (kind, key, due_at);
+-- The running jobs of limited kinds. Unlike in jobs_running, a kind's entries are in
+-- the table's order, so a count reads each page of old versions once.
+CREATE INDEX jobs_leased ON fencepost.jobs (kind)
+    WHERE limit_key IS NOT NULL AND lease_token IS NOT NULL;
+CREATE INDEX schedules_tags ON fencepost.schedules USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
+CREATE INDEX side_effects_tags ON fencepost.side_effects USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
+
+-- =============================================================================
+-- The ledger outside jobs, HTTP requests and batches
+-- =============================================================================
 
 -- The HTTP requests that had an idempotency key.
 CREATE TABLE fencepost.requests (
@@ -961,7 +1001,8 @@ CREATE TABLE fencepost.requests (
     status           integer,
     header           bytea[],
     body             bytea,
-    tags text[], erased boolean
+    tags             text[],
+    erased           boolean
 ) WITH (
     autovacuum_vacuum_threshold = 20000,
     autovacuum_vacuum_scale_factor = 0.02,
@@ -1154,27 +1195,9 @@ BEGIN
 END
 $$;
 
-CREATE TRIGGER keep_used_effect BEFORE DELETE ON fencepost.side_effects
-    FOR EACH ROW WHEN (NOT starts_with(OLD.scope, 'fencepost.job:'))
-    EXECUTE FUNCTION fencepost.keep_used_effect();
-ALTER TABLE fencepost.side_effects ENABLE ALWAYS TRIGGER keep_used_effect;
-
-DO $$
-BEGIN
-    -- Workers take these tables in every order, and queue behind a lock that is
-    -- waited for. So all are taken at once, or let go before a deadlock is detected.
-    FOR try IN 1 .. 200 LOOP
-        BEGIN
-            SET LOCAL lock_timeout = '100ms';
-            LOCK TABLE fencepost.jobs, fencepost.kinds, fencepost.schedules;
-            RETURN;
-        EXCEPTION WHEN lock_not_available THEN
-            PERFORM pg_sleep(0.2);
-        END;
-    END LOOP;
-    RAISE lock_not_available USING MESSAGE = 'fencepost: an open transaction has used the jobs table for a minute; end it and migrate again';
-END
-$$;
+-- =============================================================================
+-- What the conditions of triggers share
+-- =============================================================================
 
 -- False in a subscriber's apply worker, which has no current query. There is none either while
 -- a prepared statement commits by itself, so the depth lets through what deferred triggers then do.
@@ -1185,6 +1208,10 @@ BEGIN
     RETURN current_query() IS NOT NULL OR pg_trigger_depth() > 0;
 END
 $$;
+
+-- =============================================================================
+-- Debounced jobs: those of one key run one at a time, and the newest runs last
+-- =============================================================================
 
 -- Runs as a debounced job is first claimed, and leaves it out of the claim if an
 -- older job of its key must end first. Otherwise the older jobs are superseded.
@@ -1226,10 +1253,6 @@ BEGIN
 END
 $$;
 
-CREATE TRIGGER start_debounced BEFORE UPDATE OF fencing_token ON fencepost.jobs FOR EACH ROW
-    WHEN (OLD.debounced AND fencepost.is_local_write())
-    EXECUTE FUNCTION fencepost.start_debounced();
-
 -- A superseded job is cancelled rather than queued, whoever queues it.
 CREATE FUNCTION fencepost.cancel_superseded() RETURNS trigger
 LANGUAGE plpgsql AS $$
@@ -1246,10 +1269,6 @@ BEGIN
 END
 $$;
 
-CREATE TRIGGER cancel_superseded BEFORE UPDATE OF finished_at, superseded_by ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.superseded_by IS NOT NULL AND fencepost.is_local_write())
-    EXECUTE FUNCTION fencepost.cancel_superseded();
-
 -- Makes the job that waits for this one due, so that start_debounced decides again.
 CREATE FUNCTION fencepost.release_debounced() RETURNS trigger
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
@@ -1265,10 +1284,6 @@ BEGIN
     RETURN NULL;
 END
 $$;
-
-CREATE TRIGGER release_debounced AFTER UPDATE OF finished_at ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.debounced AND fencepost.is_local_write())
-    EXECUTE FUNCTION fencepost.release_debounced();
 
 -- =============================================================================
 -- Limits after a change of the kind's declaration
@@ -1378,11 +1393,6 @@ BEGIN
 END
 $$;
 
--- The name is that of a worker's own transaction. An enqueue must never be skipped.
-CREATE TRIGGER check_given_key BEFORE UPDATE OF limit_key ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.limit_key IS NOT NULL AND starts_with(current_setting('application_name'), 'fencepost:until:'))
-    EXECUTE FUNCTION fencepost.check_given_key();
-
 -- Gives a turn to the keys that wait for their own running jobs, and tells the workers.
 CREATE FUNCTION fencepost.redeclare() RETURNS trigger
 LANGUAGE plpgsql SET lock_timeout = 0 AS $$
@@ -1396,13 +1406,8 @@ BEGIN
 END
 $$;
 
--- BEFORE, so that it has all its locks when reconsider_keys locks rows that a claim needs.
-CREATE TRIGGER redeclare BEFORE UPDATE ON fencepost.kinds FOR EACH ROW
-    WHEN (to_jsonb(OLD) - 'declared_by' - 'max_attempts' <> to_jsonb(NEW) - 'declared_by' - 'max_attempts' AND fencepost.is_local_write())
-    EXECUTE FUNCTION fencepost.redeclare();
-
 -- =============================================================================
--- Turns, at less cost
+-- Turns
 --
 -- Deleted turns and old versions of jobs stay in the indexes until a vacuum, which
 -- an old snapshot puts off. So a statement writes once for each key, not for each
@@ -1511,6 +1516,10 @@ BEGIN
 END
 $$;
 
+-- =============================================================================
+-- Schedules that skip ticks, or run at start
+-- =============================================================================
+
 -- Inserts a job for each tick, and returns the latest tick that got one. With a
 -- unique key only the latest can, and only if the key is free.
 CREATE FUNCTION fencepost.put_ticks(schedule_name text, ticks timestamptz[]) RETURNS timestamptz
@@ -1545,35 +1554,9 @@ BEGIN
 END
 $$;
 
--- The condition remembers the kind, so a bulk insert queues one event.
-CREATE CONSTRAINT TRIGGER announce AFTER INSERT ON fencepost.jobs
-    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
-    WHEN (current_setting('fencepost.announced', true) IS DISTINCT FROM NEW.kind
-        AND set_config('fencepost.announced', NEW.kind, true) IS NOT NULL
-        AND fencepost.is_local_write())
-    EXECUTE FUNCTION fencepost.announce();
-CREATE TRIGGER pass_turn AFTER UPDATE OF state, run_at, limit_key ON fencepost.jobs
-    FOR EACH ROW WHEN (NEW.limit_key IS NOT NULL AND fencepost.note_change(NEW.kind, NEW.limit_key, OLD.state, NEW.state))
-    EXECUTE FUNCTION fencepost.pass_turn();
-CREATE TRIGGER pass_turn_on_delete AFTER DELETE ON fencepost.jobs
-    FOR EACH ROW WHEN (OLD.limit_key IS NOT NULL AND OLD.state IN ('queued', 'running', 'dead')
-        AND fencepost.note_change(OLD.kind, OLD.limit_key, OLD.state, OLD.state))
-    EXECUTE FUNCTION fencepost.pass_turn();
-CREATE TRIGGER reconsider_keys AFTER UPDATE ON fencepost.kinds FOR EACH ROW
-    WHEN ((OLD.ordered, OLD.skip_dead, OLD.rate_step, OLD.rate_burst, OLD.key_rate_bucket, OLD.key_rate_step, OLD.key_rate_burst)
-        IS DISTINCT FROM (NEW.ordered, NEW.skip_dead, NEW.rate_step, NEW.rate_burst, NEW.key_rate_bucket, NEW.key_rate_step, NEW.key_rate_burst)
-        AND fencepost.is_local_write())
-    EXECUTE FUNCTION fencepost.reconsider_keys();
-
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER announce;
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER pass_turn;
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER pass_turn_on_delete;
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER start_debounced;
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER cancel_superseded;
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER release_debounced;
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER check_given_key;
-ALTER TABLE fencepost.kinds ENABLE ALWAYS TRIGGER reconsider_keys;
-ALTER TABLE fencepost.kinds ENABLE ALWAYS TRIGGER redeclare;
+-- =============================================================================
+-- Encrypted jobs
+-- =============================================================================
 
 -- A worker of the first release cannot decrypt. It would spend a job's attempts on args that
 -- do not decode, or run a handler that takes any JSON. So its claim leaves an encrypted job
@@ -1586,15 +1569,15 @@ BEGIN
 END
 $$;
 
--- Only the ids of that release's workers end in eight characters, so other claims do not read the args here.
-CREATE TRIGGER keep_encrypted_queued BEFORE UPDATE OF fencing_token ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.lease_owner LIKE '%:________' AND OLD.state = 'queued' AND OLD.args -> 0 = '"$encrypted"'
-        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
-    EXECUTE FUNCTION fencepost.keep_encrypted_queued();
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER keep_encrypted_queued;
-
 -- =============================================================================
--- Tables
+-- Workflows: waits, signals, children and undos
+--
+-- Any hand can end a job, a worker of the first release included, so whatever
+-- follows from an ending starts in a trigger. Nothing here makes a worker or a
+-- sender wait for another job's row: what cannot be done at once stays in
+-- job_checks, where the workers' maintenance finds it. The triggers fire whatever
+-- session_replication_role is, but not in a subscriber's apply worker.
+-- They have their owner's rights, since whoever ends a job may have none on these tables.
 -- =============================================================================
 
 -- A job's sleeps, waits for signals and groups of children, each under its key.
@@ -1659,7 +1642,8 @@ CREATE TABLE fencepost.children (
     error     text,
     args      jsonb,
     -- The tags of a child that has been deleted.
-    tags text[], erased boolean,
+    tags      text[],
+    erased    boolean,
     PRIMARY KEY (child_id, parent_id, key)
 ) WITH (autovacuum_vacuum_threshold = 20000, autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
 CREATE INDEX children_group ON fencepost.children (parent_id, key, (state IS NULL), child_id);
@@ -2128,12 +2112,6 @@ BEGIN
 END
 $$;
 
--- A claim names neither column. Setting superseded_by can end a job too.
-CREATE TRIGGER job_ended AFTER UPDATE OF finished_at, superseded_by ON fencepost.jobs FOR EACH ROW
-    WHEN ((NEW.in_workflow OR NEW.state = 'dead') AND fencepost.is_local_write())
-    EXECUTE FUNCTION fencepost.job_ended();
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_ended;
-
 -- A retry would replay undone steps as done. A retried child is unfinished again
 -- in each group whose summary has not been read.
 CREATE FUNCTION fencepost.job_retried() RETURNS trigger
@@ -2152,11 +2130,6 @@ BEGIN
     RETURN NULL;
 END
 $$;
-
-CREATE TRIGGER job_retried AFTER UPDATE OF finished_at ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.in_workflow AND OLD.finished_at IS NOT NULL AND fencepost.is_local_write())
-    EXECUTE FUNCTION fencepost.job_retried();
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_retried;
 
 -- A job's waits, groups and undos go with it, whoever prunes it. It stays, with
 -- its ledger rows, while one of its undos could still run or be retried, since that may ask about its steps.
@@ -2183,10 +2156,6 @@ BEGIN
     RETURN OLD;
 END
 $$;
-
-CREATE TRIGGER job_deleted BEFORE DELETE ON fencepost.jobs FOR EACH ROW
-    WHEN (OLD.in_workflow AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.job_deleted();
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_deleted;
 
 -- =============================================================================
 -- Spawning
@@ -2247,17 +2216,10 @@ BEGIN
     RETURN '';
 END
 $$;
--- The debounced jobs that could still run, if need be after an operator's retry.
-CREATE INDEX jobs_debounced ON fencepost.jobs (kind, unique_key)
-    WHERE debounced AND state <> 'completed' AND superseded_by IS NULL;
--- The limited jobs that have run and may run again: the queued ones, then the dead.
-CREATE INDEX jobs_attempted ON fencepost.jobs (kind, limit_key, (state = 'dead'), id)
-    WHERE limit_key IS NOT NULL AND fencing_token > 0 AND state IN ('queued', 'dead');
-CREATE INDEX turns_key ON fencepost.turns (kind, key, due_at);
--- The running jobs of limited kinds. Unlike in jobs_running, a kind's entries are in
--- the table's order, so a count reads each page of old versions once.
-CREATE INDEX jobs_leased ON fencepost.jobs (kind)
-    WHERE limit_key IS NOT NULL AND lease_token IS NOT NULL;
+
+-- =============================================================================
+-- The audit log
+-- =============================================================================
 
 -- What operators did. Nothing prunes it, and it has no foreign keys, so it outlives what it tells of.
 CREATE TABLE fencepost.audit_log (
@@ -2282,32 +2244,20 @@ CREATE TABLE fencepost.audit_log (
     -- What the operator typed. Only these two can hold a customer's data.
     note            text,
     result          json,
-    tags text[]
+    tags            text[]
 );
 
 CREATE INDEX audit_log_jobs ON fencepost.audit_log USING gin (job_ids) WITH (fastupdate = off);
 CREATE INDEX audit_log_scope ON fencepost.audit_log (scope, id) WHERE scope IS NOT NULL;
 CREATE INDEX audit_log_uncleared ON fencepost.audit_log (id) WHERE uncleared;
 
-DO $$
-BEGIN
-    -- All at once or not at all, since workers take these tables in every order.
-    FOR try IN 1 .. 200 LOOP
-        BEGIN
-            SET LOCAL lock_timeout = '100ms';
-            LOCK TABLE fencepost.jobs, fencepost.side_effects, fencepost.schedules, fencepost.requests,
-                fencepost.children, fencepost.signals, fencepost.waits, fencepost.audit_log;
-            RETURN;
-        EXCEPTION WHEN lock_not_available THEN
-            PERFORM pg_sleep(0.2);
-        END;
-    END LOOP;
-    RAISE lock_not_available USING MESSAGE = 'fencepost: an open transaction has used the jobs or the ledger for a minute; end it and migrate again';
-END
-$$;
-
 -- =============================================================================
--- Tags
+-- Tags, and the erasure of a tag's data
+--
+-- A job's ledger rows, and the copies that its parents keep, are found through the job
+-- while it exists, and get its tags when it is deleted. Triggers do that, so that it holds
+-- for workers of the first release too. Their conditions keep them from firing for a job without
+-- tags. They have their owner's rights, since an enqueuer has none on job_tags.
 -- =============================================================================
 
 -- The index of jobs.tags. As a table it can be read in order, a page at a
@@ -2321,7 +2271,6 @@ CREATE TABLE fencepost.job_tags (
 CREATE INDEX audit_log_tags ON fencepost.audit_log USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
 CREATE INDEX children_tags ON fencepost.children USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
 CREATE INDEX requests_tags ON fencepost.requests USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
-CREATE INDEX schedules_tags ON fencepost.schedules USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
 CREATE INDEX signals_tags ON fencepost.signals USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
 CREATE INDEX waits_tags ON fencepost.waits USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
 
@@ -2366,13 +2315,6 @@ BEGIN
     RETURN NULL;
 END
 $$;
-
-CREATE TRIGGER index_tags_on_insert AFTER INSERT ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.tags IS NOT NULL AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.index_tags();
-CREATE TRIGGER index_tags_on_update AFTER UPDATE OF tags ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.tags IS DISTINCT FROM OLD.tags AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.index_tags();
-CREATE TRIGGER index_tags_on_delete AFTER DELETE ON fencepost.jobs FOR EACH ROW
-    WHEN (OLD.tags IS NOT NULL AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.index_tags();
 
 -- Follows fencepost.put. A new job gets the tags, and so does a twin that has just taken the args.
 CREATE FUNCTION fencepost.put_tags(job bigint, is_new boolean, debounce boolean, given text[]) RETURNS void
@@ -2443,9 +2385,6 @@ BEGIN
 END
 $$;
 
-CREATE TRIGGER tag_ticks AFTER UPDATE OF last_at ON fencepost.schedules FOR EACH ROW
-    WHEN (NEW.tags IS NOT NULL AND strpos(current_query(), 'INSERT INTO fencepost.jobs') > 0) EXECUTE FUNCTION fencepost.tag_ticks();
-
 -- =============================================================================
 -- What lets an erasure find a job's data, and keeps it erased
 -- =============================================================================
@@ -2480,10 +2419,6 @@ BEGIN
 END
 $$;
 
--- Its name puts it before job_deleted, which must not run for a job that stays.
-CREATE TRIGGER hand_down_tags BEFORE DELETE ON fencepost.jobs FOR EACH ROW
-    WHEN (OLD.tags IS NOT NULL AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.hand_down_tags();
-
 -- The pruner deletes a job's own ledger rows in the same statement, which is over by now. A DELETE by hand leaves them.
 CREATE FUNCTION fencepost.tag_orphans() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
@@ -2494,9 +2429,6 @@ BEGIN
 END
 $$;
 
-CREATE TRIGGER tag_orphans AFTER DELETE ON fencepost.jobs FOR EACH ROW
-    WHEN (OLD.tags IS NOT NULL AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.tag_orphans();
-
 -- When another writer tries a call again, the row keeps the tags of the job that tried before.
 CREATE FUNCTION fencepost.keep_writer_tags() RETURNS trigger
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
@@ -2505,9 +2437,6 @@ BEGIN
     RETURN NEW;
 END
 $$;
-
-CREATE TRIGGER keep_writer_tags BEFORE UPDATE OF job_id ON fencepost.side_effects FOR EACH ROW
-    WHEN (NEW.job_id <> OLD.job_id AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.keep_writer_tags();
 
 -- An audit entry outlives the jobs, the call or the signal that it tells of, so it takes their tags at once.
 CREATE FUNCTION fencepost.tag_audit_entry() RETURNS trigger
@@ -2550,20 +2479,11 @@ BEGIN
     RAISE EXCEPTION 'fencepost: job % cannot be retried, because its data has been erased', NEW.id USING ERRCODE = 'FP003';
 END
 $$;
-
-CREATE TRIGGER refuse_erased AFTER UPDATE OF finished_at ON fencepost.jobs FOR EACH ROW
-    WHEN (NEW.erased_at IS NOT NULL AND NEW.finished_at IS NULL) EXECUTE FUNCTION fencepost.refuse_erased();
-
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER index_tags_on_insert;
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER index_tags_on_update;
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER index_tags_on_delete;
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER hand_down_tags;
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER tag_orphans;
-ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER refuse_erased;
-ALTER TABLE fencepost.side_effects ENABLE ALWAYS TRIGGER keep_writer_tags;
-ALTER TABLE fencepost.schedules ENABLE ALWAYS TRIGGER tag_ticks;
 ALTER TABLE fencepost.audit_log ENABLE ALWAYS TRIGGER tag_audit_entry;
-CREATE INDEX side_effects_tags ON fencepost.side_effects USING gin (tags) WITH (fastupdate = off) WHERE tags IS NOT NULL;
+
+-- =============================================================================
+-- What keeps several services in one database apart
+-- =============================================================================
 
 -- A database/sql handle hides its settings from the library, which then writes to the default
 -- schema. That is another service's if the connection names a schema. The copies of
@@ -2585,6 +2505,10 @@ CREATE TRIGGER refuse_other_schema BEFORE INSERT ON fencepost.signals
     FOR EACH STATEMENT EXECUTE FUNCTION fencepost.refuse_other_schema();
 ALTER TABLE fencepost.signals ENABLE ALWAYS TRIGGER refuse_other_schema;
 
+-- =============================================================================
+-- Pausing a declared schedule, and its last job
+-- =============================================================================
+
 -- Workers of the first release know only next_at, and set it when they redefine a schedule.
 CREATE FUNCTION fencepost.keep_paused() RETURNS trigger
 LANGUAGE plpgsql AS $$
@@ -2593,10 +2517,6 @@ BEGIN
     RETURN NEW;
 END
 $$;
-
-CREATE TRIGGER keep_paused BEFORE UPDATE OF next_at, paused_at ON fencepost.schedules FOR EACH ROW
-    WHEN (NEW.paused_at IS NOT NULL) EXECUTE FUNCTION fencepost.keep_paused();
-ALTER TABLE fencepost.schedules ENABLE ALWAYS TRIGGER keep_paused;
 
 -- =============================================================================
 -- Run-time schedules
@@ -2691,3 +2611,122 @@ $$;
 CREATE TRIGGER tag_schedule_note BEFORE INSERT ON fencepost.audit_log FOR EACH ROW
     WHEN (NEW.note IS NOT NULL AND right(NEW.action, 9) = '_schedule' AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.tag_schedule_note();
 ALTER TABLE fencepost.audit_log ENABLE ALWAYS TRIGGER tag_schedule_note;
+
+CREATE TRIGGER start_debounced BEFORE UPDATE OF fencing_token ON fencepost.jobs FOR EACH ROW
+    WHEN (OLD.debounced AND fencepost.is_local_write())
+    EXECUTE FUNCTION fencepost.start_debounced();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER start_debounced;
+
+CREATE TRIGGER cancel_superseded BEFORE UPDATE OF finished_at, superseded_by ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.superseded_by IS NOT NULL AND fencepost.is_local_write())
+    EXECUTE FUNCTION fencepost.cancel_superseded();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER cancel_superseded;
+
+CREATE TRIGGER release_debounced AFTER UPDATE OF finished_at ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.debounced AND fencepost.is_local_write())
+    EXECUTE FUNCTION fencepost.release_debounced();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER release_debounced;
+
+-- The name is that of a worker's own transaction. An enqueue must never be skipped.
+CREATE TRIGGER check_given_key BEFORE UPDATE OF limit_key ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.limit_key IS NOT NULL AND starts_with(current_setting('application_name'), 'fencepost:until:'))
+    EXECUTE FUNCTION fencepost.check_given_key();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER check_given_key;
+-- The condition remembers the kind, so a bulk insert queues one event.
+CREATE CONSTRAINT TRIGGER announce AFTER INSERT ON fencepost.jobs
+    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW
+    WHEN (current_setting('fencepost.announced', true) IS DISTINCT FROM NEW.kind
+        AND set_config('fencepost.announced', NEW.kind, true) IS NOT NULL
+        AND fencepost.is_local_write())
+    EXECUTE FUNCTION fencepost.announce();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER announce;
+CREATE TRIGGER pass_turn AFTER UPDATE OF state, run_at, limit_key ON fencepost.jobs
+    FOR EACH ROW WHEN (NEW.limit_key IS NOT NULL AND fencepost.note_change(NEW.kind, NEW.limit_key, OLD.state, NEW.state))
+    EXECUTE FUNCTION fencepost.pass_turn();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER pass_turn;
+CREATE TRIGGER pass_turn_on_delete AFTER DELETE ON fencepost.jobs
+    FOR EACH ROW WHEN (OLD.limit_key IS NOT NULL AND OLD.state IN ('queued', 'running', 'dead')
+        AND fencepost.note_change(OLD.kind, OLD.limit_key, OLD.state, OLD.state))
+    EXECUTE FUNCTION fencepost.pass_turn();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER pass_turn_on_delete;
+
+-- Only the ids of that release's workers end in eight characters, so other claims do not read the args here.
+CREATE TRIGGER keep_encrypted_queued BEFORE UPDATE OF fencing_token ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.lease_owner LIKE '%:________' AND OLD.state = 'queued' AND OLD.args -> 0 = '"$encrypted"'
+        AND (current_query() IS NOT NULL OR pg_trigger_depth() > 0))
+    EXECUTE FUNCTION fencepost.keep_encrypted_queued();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER keep_encrypted_queued;
+
+-- A claim names neither column. Setting superseded_by can end a job too.
+CREATE TRIGGER job_ended AFTER UPDATE OF finished_at, superseded_by ON fencepost.jobs FOR EACH ROW
+    WHEN ((NEW.in_workflow OR NEW.state = 'dead') AND fencepost.is_local_write())
+    EXECUTE FUNCTION fencepost.job_ended();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_ended;
+
+CREATE TRIGGER job_retried AFTER UPDATE OF finished_at ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.in_workflow AND OLD.finished_at IS NOT NULL AND fencepost.is_local_write())
+    EXECUTE FUNCTION fencepost.job_retried();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_retried;
+
+CREATE TRIGGER job_deleted BEFORE DELETE ON fencepost.jobs FOR EACH ROW
+    WHEN (OLD.in_workflow AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.job_deleted();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER job_deleted;
+
+CREATE TRIGGER index_tags_on_insert AFTER INSERT ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.tags IS NOT NULL AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.index_tags();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER index_tags_on_insert;
+
+CREATE TRIGGER index_tags_on_update AFTER UPDATE OF tags ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.tags IS DISTINCT FROM OLD.tags AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.index_tags();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER index_tags_on_update;
+
+CREATE TRIGGER index_tags_on_delete AFTER DELETE ON fencepost.jobs FOR EACH ROW
+    WHEN (OLD.tags IS NOT NULL AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.index_tags();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER index_tags_on_delete;
+
+-- Its name puts it before job_deleted, which must not run for a job that stays.
+CREATE TRIGGER hand_down_tags BEFORE DELETE ON fencepost.jobs FOR EACH ROW
+    WHEN (OLD.tags IS NOT NULL AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.hand_down_tags();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER hand_down_tags;
+
+CREATE TRIGGER tag_orphans AFTER DELETE ON fencepost.jobs FOR EACH ROW
+    WHEN (OLD.tags IS NOT NULL AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.tag_orphans();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER tag_orphans;
+
+CREATE TRIGGER refuse_erased AFTER UPDATE OF finished_at ON fencepost.jobs FOR EACH ROW
+    WHEN (NEW.erased_at IS NOT NULL AND NEW.finished_at IS NULL) EXECUTE FUNCTION fencepost.refuse_erased();
+ALTER TABLE fencepost.jobs ENABLE ALWAYS TRIGGER refuse_erased;
+
+CREATE TRIGGER keep_used_effect BEFORE DELETE ON fencepost.side_effects
+    FOR EACH ROW WHEN (NOT starts_with(OLD.scope, 'fencepost.job:'))
+    EXECUTE FUNCTION fencepost.keep_used_effect();
+ALTER TABLE fencepost.side_effects ENABLE ALWAYS TRIGGER keep_used_effect;
+
+CREATE TRIGGER keep_writer_tags BEFORE UPDATE OF job_id ON fencepost.side_effects FOR EACH ROW
+    WHEN (NEW.job_id <> OLD.job_id AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.keep_writer_tags();
+ALTER TABLE fencepost.side_effects ENABLE ALWAYS TRIGGER keep_writer_tags;
+
+-- An ordinary trigger does not fire under session_replication_role = replica.
+-- Logical replication still passes, because it arms no gate.
+ALTER TABLE fencepost.side_effects ENABLE ALWAYS TRIGGER gate;
+
+-- BEFORE, so that it has all its locks when reconsider_keys locks rows that a claim needs.
+CREATE TRIGGER redeclare BEFORE UPDATE ON fencepost.kinds FOR EACH ROW
+    WHEN (to_jsonb(OLD) - 'declared_by' - 'max_attempts' <> to_jsonb(NEW) - 'declared_by' - 'max_attempts' AND fencepost.is_local_write())
+    EXECUTE FUNCTION fencepost.redeclare();
+ALTER TABLE fencepost.kinds ENABLE ALWAYS TRIGGER redeclare;
+
+CREATE TRIGGER reconsider_keys AFTER UPDATE ON fencepost.kinds FOR EACH ROW
+    WHEN ((OLD.ordered, OLD.skip_dead, OLD.rate_step, OLD.rate_burst, OLD.key_rate_bucket, OLD.key_rate_step, OLD.key_rate_burst)
+        IS DISTINCT FROM (NEW.ordered, NEW.skip_dead, NEW.rate_step, NEW.rate_burst, NEW.key_rate_bucket, NEW.key_rate_step, NEW.key_rate_burst)
+        AND fencepost.is_local_write())
+    EXECUTE FUNCTION fencepost.reconsider_keys();
+ALTER TABLE fencepost.kinds ENABLE ALWAYS TRIGGER reconsider_keys;
+
+CREATE TRIGGER tag_ticks AFTER UPDATE OF last_at ON fencepost.schedules FOR EACH ROW
+    WHEN (NEW.tags IS NOT NULL AND strpos(current_query(), 'INSERT INTO fencepost.jobs') > 0) EXECUTE FUNCTION fencepost.tag_ticks();
+ALTER TABLE fencepost.schedules ENABLE ALWAYS TRIGGER tag_ticks;
+
+CREATE TRIGGER keep_paused BEFORE UPDATE OF next_at, paused_at ON fencepost.schedules FOR EACH ROW
+    WHEN (NEW.paused_at IS NOT NULL) EXECUTE FUNCTION fencepost.keep_paused();
+ALTER TABLE fencepost.schedules ENABLE ALWAYS TRIGGER keep_paused;

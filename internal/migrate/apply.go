@@ -22,9 +22,16 @@ func Apply(ctx context.Context, pool *pgxpool.Pool, files fs.FS) error {
 	})
 }
 
-// Revert undoes the migrations after version.
+// Revert undoes the migrations after version. They refuse if that would lose data, unless
+// version is 0, which asks for everything to be deleted.
 func Revert(ctx context.Context, pool *pgxpool.Pool, files fs.FS, version int64) error {
 	return with(pool, files, func(p *goose.Provider, db *sql.DB) error {
+		if version == 0 {
+			// goose takes the same connection next. If that has broken, the migrations refuse.
+			if _, err := db.ExecContext(ctx, `SET fencepost.discard_data = on`); err != nil {
+				return err
+			}
+		}
 		if _, err := p.DownTo(ctx, max(version, 1)); err != nil || version > 0 {
 			return err
 		}

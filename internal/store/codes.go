@@ -3,7 +3,7 @@ package store
 import "errors"
 
 // Version is the schema version that these queries need.
-const Version = 11
+const Version = 5
 
 // The SQLSTATE codes that Fencepost acts on.
 const (

@@ -13,10 +13,12 @@ import (
 
 // unmapped are the texts that stay the same in every schema.
 var unmapped = []string{
-	"'fencepost: ",                       // an error's message
-	"'fencepost.job:",                    // the scope of a job's own ledger rows
-	"'fencepost.dead_job_",               // keys in a follow-up's metadata
-	"current_setting('fencepost.notify'", // the application sets it
+	"'fencepost: ",                             // an error's message
+	"'fencepost.job:",                          // the scope of a job's own ledger rows
+	"'fencepost.dead_job_",                     // keys in a follow-up's metadata
+	"current_setting('fencepost.notify'",       // the application sets it
+	"current_setting('fencepost.discard_data'", // whoever migrates down sets it
+	"fencepost.discard_data=on",                // and is told so
 }
 
 // SQL returns the text of one of Fencepost's own statements or migrations for s.

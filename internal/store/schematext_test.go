@@ -45,7 +45,7 @@ func TestTheDefaultSchemaKeepsEveryText(t *testing.T) {
 
 func TestNoStatementOrMigrationEscapesItsSchema(t *testing.T) {
 	// What may still say "fencepost": names made for the schema, messages, stored data, and the application's setting.
-	allowed := regexp.MustCompile(`fencepost[./]zz\b|'fencepost: [^']*'|'fencepost\.(job:|dead_job_|notify')`)
+	allowed := regexp.MustCompile(`fencepost[./]zz\b|'fencepost: [^']*'|'fencepost\.(job:|dead_job_|notify'|discard_data')`)
 	unnamedLock := regexp.MustCompile(`advisory\w*\((hashtext\w*\('fencepost/zz:)?`)
 	shared := regexp.MustCompile(`(?i)CREATE\s+(EVENT TRIGGER|ROLE|PUBLICATION|EXTENSION)|\bpublic\.`)
 	for file, text := range ownSQL(t) {

@@ -9,7 +9,7 @@ import (
 )
 
 var (
-	notSchema   = regexp.MustCompile(`(?i)^(INSERT|UPDATE|DELETE|SET|RESET|LOCK|ANALYZE)\s`)
+	notSchema   = regexp.MustCompile(`(?i)^(SELECT|INSERT|UPDATE|DELETE|SET|RESET|LOCK|ANALYZE)\s`)
 	replacement = regexp.MustCompile(`(?i)^CREATE\s+OR REPLACE\s`)
 	removal     = regexp.MustCompile(`(?is)^DROP\s+(FUNCTION|TRIGGER|INDEX)\s+(?:CONCURRENTLY\s+)?(?:IF EXISTS\s+)?(.*)`)
 	// A name at the start of a DROP's list, or after a comma once the arguments have been cut out.
