@@ -18,6 +18,8 @@ jobs:
       CHROMIUM: google-chrome
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # test/upgrade builds the released commit
       - uses: actions/setup-go@v6
         with:
           go-version: 1.26.x
@@ -33,6 +35,8 @@ jobs:
       FENCEPOST_DB_SOURCE: docker
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
       - uses: actions/setup-go@v6
         with:
           go-version: 1.26.x
