@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/display"
@@ -95,10 +94,7 @@ func Doctor(ctx context.Context, db DB) ([]Finding, error) {
 			found = append(found[:mostFindings], rest)
 		}
 		for _, f := range found {
-			f.Check = c.name
-			if schema := store.SchemaOf(db); !schema.IsDefault() {
-				f.Remedy = strings.ReplaceAll(f.Remedy, `"fencepost `, `"fencepost --schema `+schema.Name()+" ")
-			}
+			f.Check, f.Remedy = c.name, store.SchemaOf(db).Hint(f.Remedy)
 			all = append(all, f)
 		}
 	}

@@ -79,7 +79,7 @@ func transact[T any](ctx context.Context, db DB, settings store.AdminSwapSetting
 	var zero T
 	tx, nested, err := begin(ctx, db)
 	if err != nil {
-		return zero, explain(err)
+		return zero, explain(db, err)
 	}
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
@@ -89,7 +89,7 @@ func transact[T any](ctx context.Context, db DB, settings store.AdminSwapSetting
 	q := store.On(tx)
 	before, err := q.AdminSwapSettings(ctx, settings)
 	if err != nil {
-		return zero, explain(err)
+		return zero, explain(db, err)
 	}
 	v, err := fn(q)
 	if err == nil && nested {
@@ -100,7 +100,7 @@ func transact[T any](ctx context.Context, db DB, settings store.AdminSwapSetting
 		err = tx.Commit(ctx)
 	}
 	if err != nil {
-		return zero, explain(err)
+		return zero, explain(db, err)
 	}
 	crypt.Show(ctx, effect.KeysFor(ctx, db), &v)
 	return v, nil
@@ -135,12 +135,12 @@ func inTransaction(db DB) bool {
 	return !top
 }
 
-func explain(err error) error {
+func explain(db DB, err error) error {
 	if _, ok := errors.AsType[refusal](err); ok {
 		return err
 	}
 	if store.SchemaMissing(err) {
-		return fmt.Errorf("fencepost: the schema is missing or out of date; %s: %w", store.MigrateHint, err)
+		return fmt.Errorf("fencepost: the schema is missing or out of date; %s: %w", store.SchemaOf(db).Hint(store.MigrateHint), err)
 	}
 	return fmt.Errorf("fencepost: %w", err)
 }

@@ -62,7 +62,7 @@ func (h *handler) problem(r *http.Request, err error) *problemView {
 	}
 	switch {
 	case store.SchemaMissing(err):
-		v.Title, v.Message = "The database is not set up", "Fencepost's schema is missing or out of date; "+store.MigrateHint+"."
+		v.Title, v.Message = "The database is not set up", "Fencepost's schema is missing or out of date; "+store.SchemaOf(h.pool).Hint(store.MigrateHint)+"."
 	case errors.Is(err, context.DeadlineExceeded):
 		v.Title, v.Message = "The database took too long", "It may be overloaded, or a migration may hold a lock. Try again in a moment."
 	default:

@@ -59,7 +59,7 @@ func WithCaller(ctx context.Context, c *Caller) context.Context {
 	}
 	b.caller = c
 	if b.owner == nil && c.Env.Pool != nil {
-		ctx = store.WithSchema(ctx, store.SchemaOf(c.Env.Pool))
+		ctx = store.WithSchema(ctx, c.Env.Schema())
 	}
 	return context.WithValue(ctx, bindingKey{}, b)
 }
@@ -106,7 +106,7 @@ func (c *Caller) agreesWith(ctx context.Context, owner Owner) error {
 	if c.Env.Pool == env.Pool || c.sameDatabase.Load() {
 		return nil
 	}
-	if there, here := store.SchemaOf(c.Env.Pool), store.SchemaOf(env.Pool); there != here {
+	if there, here := c.Env.Schema(), env.Schema(); there != here {
 		return retry.Permanent(fmt.Errorf("fencepost: the pool of ledger.With has the schema %q, but the job or request around it has %q",
 			there.Name(), here.Name()))
 	}
@@ -196,7 +196,7 @@ func (e *effect) inside(ctx context.Context) (context.Context, context.CancelFun
 func (e *effect) hintMigration(err error) error {
 	const codeNoColumn = "42703"
 	if o, lone := e.owner.(*loneCall); lone && o.deadline.IsZero() && (store.SchemaMissing(err) || store.Code(err) == codeNoColumn) {
-		return fmt.Errorf("%w; %s", err, store.SchemaOf(e.env.Pool).Hint(store.MigrateHint))
+		return fmt.Errorf("%w; %s", err, e.env.Schema().Hint(store.MigrateHint))
 	}
 	return err
 }

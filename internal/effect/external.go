@@ -159,7 +159,7 @@ func (e *effect) park(ctx context.Context, decodeProblem string) []store.Step {
 
 func (e *effect) inDoubt(why string) error {
 	e.owner.Calls().addUnsettled(ID(e.id()))
-	where := store.SchemaOf(e.env.Pool).Hint(fmt.Sprintf(`see "fencepost jobs show %d"`, e.writer.JobID))
+	where := e.env.Schema().Hint(fmt.Sprintf(`see "fencepost jobs show %d"`, e.writer.JobID))
 	if e.writer.JobID == 0 {
 		where = fmt.Sprintf("it is among the calls in doubt, in the scope %q", e.id().Scope)
 	}

@@ -3,6 +3,7 @@ package effect
 import (
 	"context"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -26,6 +27,15 @@ type Env struct {
 	// AtBoundary, if set, is called on the caller's goroutine at each boundary. It
 	// may block, or end the goroutine with runtime.Goexit.
 	AtBoundary func(ctx context.Context, b Boundary)
+
+	findSchema sync.Once
+	schema     store.Schema
+}
+
+// Schema is that of Pool.
+func (e *Env) Schema() store.Schema {
+	e.findSchema.Do(func() { e.schema = store.SchemaOf(e.Pool) })
+	return e.schema
 }
 
 // CheckSchema says what is wrong with the name of the pool's schema, if anything.
@@ -34,7 +44,7 @@ func CheckSchema(pool *pgxpool.Pool) error { return store.SchemaOf(pool).Err() }
 // KeyNamespace goes into idempotency keys. Services in different schemas may
 // share a provider's account, and must not get each other's replies from it.
 func (e *Env) KeyNamespace() string {
-	if schema := store.SchemaOf(e.Pool); !schema.IsDefault() {
+	if schema := e.Schema(); !schema.IsDefault() {
 		return e.Namespace + "\x00" + schema.Name() // no namespace holds a NUL
 	}
 	return e.Namespace
@@ -87,7 +97,7 @@ func bindingFrom(ctx context.Context) binding {
 // WithOwner returns a context whose ledger calls act for owner, or for nobody if that is nil.
 func WithOwner(ctx context.Context, owner Owner) context.Context {
 	if owner != nil {
-		ctx = store.WithSchema(ctx, store.SchemaOf(owner.Env().Pool))
+		ctx = store.WithSchema(ctx, owner.Env().Schema())
 	}
 	return context.WithValue(ctx, bindingKey{}, binding{owner: owner})
 }

@@ -38,7 +38,7 @@ func (p sqlPool) borrow(ctx context.Context) (driverTx, error) {
 	if err != nil {
 		return nil, conn.SnoozeIfRefused(err)
 	}
-	return &sqlTx{conn: c, schema: store.SchemaOf(p.env.Pool)}, nil
+	return &sqlTx{conn: c, schema: p.env.Schema()}, nil
 }
 
 func (p sqlPool) size() int {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/internal/maintain"
+	"github.com/fencepost-go/fencepost/internal/store"
 )
 
 // maintenance lists the steps of maintenance, in the order in which each pass takes them.
@@ -21,7 +22,7 @@ func (r *run) maintenance() *maintain.Loop {
 		maintain.NewWorkflows(r.control, r.inbox.Wake),
 		&maintain.ProgressWriter{Conn: r.control, Latest: r.runner.Progress},
 		r.heartbeat,
-		&maintain.CitusCheck{Conn: r.control, Report: r.cfg.Report},
+		&maintain.CitusCheck{Conn: r.control, Report: r.cfg.Report, Schema: store.SchemaOf(r.cfg.Pool)},
 		// Last, since it uses the time that is left.
 		maintain.NewPruner(r.control, r.cfg.Retention),
 	}}

@@ -14,6 +14,7 @@ import (
 type CitusCheck struct {
 	Conn   *conn.Dedicated
 	Report *report.Reporter
+	Schema store.Schema
 
 	dueAt time.Time
 }
@@ -33,7 +34,7 @@ func (c *CitusCheck) Run(ctx context.Context, pass *Pass) {
 	// Until the set-up is there, the first distributed table should not go unnoticed for long.
 	wait := time.Minute
 	if problem, remedy := status.Problem(); problem != "" {
-		c.Report.ErrorContext(ctx, "citus_unsafe", "error", problem, "hint", remedy)
+		c.Report.ErrorContext(ctx, "citus_unsafe", "error", problem, "hint", c.Schema.Hint(remedy))
 	} else if !status.IsSetUp() {
 		wait = 0
 	}

@@ -82,7 +82,7 @@ func (s citusSetUp) add(ctx context.Context) error {
 		}
 	}
 	if problem, remedy := status.Problem(); problem != "" {
-		return fmt.Errorf("%s; %s", problem, remedy)
+		return fmt.Errorf("%s; %s", problem, s.schema.Hint(remedy))
 	}
 	return nil
 }

@@ -126,7 +126,7 @@ func (s *Store) Claim(ctx context.Context, scope string, fingerprint []byte, los
 	case store.Code(err) == store.CodeLockTimeout:
 		return nil, nil, ErrRunning
 	case store.SchemaMissing(err):
-		return nil, nil, fmt.Errorf("%w; %s", err, store.SchemaOf(s.env.Pool).Hint(store.MigrateHint))
+		return nil, nil, fmt.Errorf("%w; %s", err, s.env.Schema().Hint(store.MigrateHint))
 	case err != nil:
 		return nil, nil, err
 	case row.Erased:

@@ -133,6 +133,7 @@ func TestTheCommandsInErrorsNameTheSchema(t *testing.T) {
 	for _, err := range []error{
 		errorOf(tick.Enqueue(ctx, early, "")), errorOf(paid.Send(ctx, early, "invoice:42", "")), worker.SetSchedule(ctx, early, tick, digest, ""),
 		errorOf(keep(ledger.With(ctx, early), "")), harness.On(t, early).Worker(early, worker.Config{}, harness.Succeed).Drain(ctx),
+		admin.Cancel(ctx, early, 1, ""),
 	} {
 		harness.WantError(t, err, `"fencepost --schema billing migrate up"`)
 	}
