@@ -13,6 +13,7 @@ func TestAPausesLengthIsReadAsTheCLIReadsIt(t *testing.T) {
 	s := newSite(t, dashboard.Config{})
 	const pause = "/queues/pause?queue=billing"
 	for text, hours := range map[string]int{"2 Hours": 2, "1.5d": 36, "1w": 168} {
+		s.exec("DELETE FROM fencepost.pauses")
 		s.post(pause, url.Values{"length": {text}}).is(http.StatusSeeOther)
 		s.holds("SELECT round(extract(epoch FROM paused_until - now()) / 3600) = $1 FROM fencepost.pauses", hours)
 	}
