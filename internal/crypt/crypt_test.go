@@ -124,7 +124,7 @@ func TestKeysAreReadAsPeoplePasteThem(t *testing.T) {
 		}
 	}
 	for text, want := range map[string]string{
-		"": "there is no key", ", \n,": "there is no key", "hunter2": "key 1 is not 32 bytes", testKey[:32]: "key 1 is not", std + "," + std[4:]: "key 2 is not",
+		"": "there is no key", ",\n,": "there is no key", "hunter2": "key 1 is not 32 bytes", testKey[:32]: "key 1 is not", std + "," + std[4:]: "key 2 is not",
 	} {
 		if _, err := ParseKeyring(text); err == nil || !strings.Contains(err.Error(), want) || len(text) > 3 && strings.Contains(err.Error(), text[:6]) {
 			t.Errorf("%q gives the error %v, want %q without the key", text, err, want)

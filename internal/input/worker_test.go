@@ -25,7 +25,8 @@ func TestAnyTextSurvivesADatabaseThatIsNotUTF8(t *testing.T) {
 		_, err := kind.EnqueueMany(t.Context(), e.DB, []json.RawMessage{args, args}, metadata)
 		harness.Must(t, err)
 
-		w := harness.NewWorker(t, e.DB, worker.Config{})
+		// One at a time, since the jobs share a call.
+		w := harness.NewWorker(t, e.DB, worker.Config{Concurrency: 1})
 		worker.Handle(w, kind, func(ctx context.Context, job worker.Job[json.RawMessage]) error {
 			result, err := ledger.External(ctx, text, func(context.Context, ledger.Call) (string, error) { return text, nil }, ledger.Scope(text))
 			if err != nil || result != text || string(job.Args) != `"`+text+`"` || job.Metadata[text] != text {
