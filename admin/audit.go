@@ -81,8 +81,8 @@ type AuditFilter struct {
 	// Scope and Key match in full, byte for byte.
 	Scope string `json:"scope,omitempty"`
 	Key   string `json:"key,omitempty"`
-	// Text matches part of a note, name, scope or key, or of a result of up to 2 kB, whatever the capitals.
-	Text string `json:"text,omitempty"`
+	// Search matches part of a note, name, scope or key, or of a result of up to 2 kB, whatever the capitals.
+	Search string `json:"search,omitempty"`
 	// Since and Until bound the time of the action. Until is the first instant left out.
 	Since time.Time `json:"since,omitzero"`
 	Until time.Time `json:"until,omitzero"`
@@ -107,7 +107,7 @@ func ListAudit(ctx context.Context, db DB, filter AuditFilter, paging Paging) (P
 }
 
 func listAudit(ctx context.Context, q *store.Queries, f AuditFilter, start position, limit int) (Page[AuditEntry], error) {
-	f.Operator, f.Text = strings.TrimSpace(f.Operator), strings.ToLower(strings.TrimSpace(f.Text))
+	f.Operator, f.Search = strings.TrimSpace(f.Operator), strings.ToLower(strings.TrimSpace(f.Search))
 	f.Action = keyword(f.Action)
 	found, next, err := walk(start, limit, func(at position) (leg, error) { return f.step(ctx, q, at) })
 	if err != nil {
@@ -134,7 +134,7 @@ func (f AuditFilter) step(ctx context.Context, q *store.Queries, at position) (l
 	entries, err := loadAudit(ctx, q, ids, false)
 	l := leg{last: len(ids) < stretch, next: position{ID: slices.Min(ids)}}
 	for _, e := range entries {
-		if f.Text != "" {
+		if f.Search != "" {
 			e.Result = keysIn(ctx).ShowJSON(ctx, e.Result)
 		}
 		if f.matches(e) {
@@ -148,7 +148,7 @@ func (f AuditFilter) matches(e AuditEntry) bool {
 	texts := []string{e.Note, e.Operator, e.Target, e.Scope, e.Key, e.IdempotencyKey, e.Detail, string(e.Result)}
 	return (f.Operator == "" || strings.EqualFold(e.Operator, f.Operator)) && (f.Action == "" || e.Action == f.Action) &&
 		(f.Scope == "" || e.Scope == f.Scope) && (f.Key == "" || e.Key == f.Key) && (e.Uncleared || !f.Uncleared) &&
-		within(e.At, f.Since, f.Until) && slices.ContainsFunc(texts, func(s string) bool { return strings.Contains(strings.ToLower(s), f.Text) })
+		within(e.At, f.Since, f.Until) && slices.ContainsFunc(texts, func(s string) bool { return strings.Contains(strings.ToLower(s), f.Search) })
 }
 
 func within(t, since, until time.Time) bool {

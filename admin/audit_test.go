@@ -51,8 +51,8 @@ func TestTheAuditLogOutlivesTheJobAndIsSearchable(t *testing.T) {
 		{JobID: other}:                      "retry day Outage",
 		{Operator: "Night"}:                 "cancel night (by day); pause night deploy",
 		{Action: "Run now"}:                 "run_now day urgent",
-		{Text: "outage"}:                    "retry day Outage",
-		{Text: "CH_9"}:                      "signal day",
+		{Search: "outage"}:                  "retry day Outage",
+		{Search: "CH_9"}:                    "signal day",
 		{Scope: "invoice:42"}:               "signal day",
 		{Scope: "invoice:4"}:                "",
 		{Since: time.Now().Add(time.Hour)}:  "",
@@ -87,8 +87,8 @@ func TestASearchOfTheAuditLogStopsAndGoesOn(t *testing.T) {
 	pool := testdb.New(t)
 	testdb.Exec(t, pool, `INSERT INTO fencepost.audit_log (action, operator, target, note)
 		SELECT 'cancel', '', '', CASE i WHEN 1 THEN 'needle' END FROM generate_series(1, 10100) i`)
-	first := try(admin.ListAudit(t.Context(), pool, admin.AuditFilter{Text: "needle"}, admin.Paging{})).must(t)
-	second := try(admin.ListAudit(t.Context(), pool, admin.AuditFilter{Text: "needle"}, admin.Paging{Cursor: first.Next})).must(t)
+	first := try(admin.ListAudit(t.Context(), pool, admin.AuditFilter{Search: "needle"}, admin.Paging{})).must(t)
+	second := try(admin.ListAudit(t.Context(), pool, admin.AuditFilter{Search: "needle"}, admin.Paging{Cursor: first.Next})).must(t)
 	if got := fmt.Sprint(len(first.Items), len(second.Items), second.Next == ""); got != "0 1 true" {
 		t.Errorf("got %s", got)
 	}

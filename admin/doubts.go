@@ -27,7 +27,7 @@ const (
 	OutlookCaller Outlook = "caller"
 )
 
-// addOutlooks fills in Outlook and WaitingJobs, from the states of the calls' jobs.
+// addOutlooks fills in Outlook and StoppedJobs, from the states of the calls' jobs.
 func addOutlooks(ctx context.Context, q *store.Queries, effects []Effect) error {
 	var ids []int64
 	for _, e := range effects {
@@ -56,12 +56,12 @@ func (e *Effect) setOutlook(states map[int64]string) {
 	for _, id := range append([]int64{e.JobID}, e.ParkedJobs...) {
 		// A parked job that was retried will stop on the call again.
 		stops := states[id] == StateDead || live(id) && (e.ResultLost || slices.Contains(e.ParkedJobs, id))
-		if stops && !slices.Contains(e.WaitingJobs, id) {
-			e.WaitingJobs = append(e.WaitingJobs, id)
+		if stops && !slices.Contains(e.StoppedJobs, id) {
+			e.StoppedJobs = append(e.StoppedJobs, id)
 		}
 	}
 	switch {
-	case len(e.WaitingJobs) > 0:
+	case len(e.StoppedJobs) > 0:
 		e.Outlook = OutlookNeedsAnswer
 	case e.JobID == 0:
 		e.Outlook = OutlookCaller

@@ -60,9 +60,10 @@ type Effect struct {
 	LastError      string    `json:"last_error,omitempty"`
 	// ParkedJobs found the call in doubt, and stopped to wait for an answer.
 	ParkedJobs []int64 `json:"parked_jobs,omitempty"`
-	// Outlook is set on a call in doubt. WaitingJobs holds the jobs that go on only after an answer.
+	// Outlook is set on a call in doubt. StoppedJobs holds the jobs that go on only after an answer:
+	// the ParkedJobs that are not cancelled, completed or pruned, and the call's own job if it cannot resend.
 	Outlook     Outlook `json:"outlook,omitempty"`
-	WaitingJobs []int64 `json:"waiting_jobs,omitempty"`
+	StoppedJobs []int64 `json:"stopped_jobs,omitempty"`
 	// ResultShape outlines the result that the handler expects, as JSON such as {"id":"string"}. It is
 	// empty once a worker has stored the result, and for a call made by the first release.
 	ResultShape string `json:"result_shape,omitempty"`

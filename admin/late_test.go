@@ -113,7 +113,7 @@ func TestKeptAnswersAreEncryptedAndStillFound(t *testing.T) {
 	try(admin.Resolve(ctx, pool, scope, key, admin.Answer{Outcome: admin.Happened, Result: []byte(`"ch_secret"`), Note: "agreed"})).must(t)
 	harness.WantIs(t, try(admin.Resolve(ctx, pool, scope, key, about(first, happened(`"ch_secret"`), ""))).err, admin.ErrLateReport)
 	testdb.Want(t, pool, "0", "SELECT count(*)::text FROM fencepost.audit_log a WHERE a::text LIKE '%ch_secret%'")
-	harness.WantEqual(t, "found", len(try(admin.ListAudit(ctx, pool, admin.AuditFilter{Text: "ch_secret"}, admin.Paging{})).must(t).Items), 3)
+	harness.WantEqual(t, "found", len(try(admin.ListAudit(ctx, pool, admin.AuditFilter{Search: "ch_secret"}, admin.Paging{})).must(t).Items), 3)
 }
 
 func TestOutlooksFollowTheJobs(t *testing.T) {

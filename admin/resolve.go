@@ -37,8 +37,8 @@ type Answer struct {
 	Outcome Outcome `json:"outcome"`
 	// Result goes with Happened: up to 1 MiB of JSON that decodes into what the
 	// call's function returns. Pass null if the handler ignores the result. It
-	// should pass [Effect.CheckResult], since it cannot be changed afterwards, unless a job finds that it does not decode:
-	// the call then waits for another answer.
+	// should pass [Effect.CheckResult], since it cannot be changed afterwards.
+	// If a job finds that it does not decode, the call waits for another answer.
 	Result json.RawMessage `json:"result,omitempty"`
 	// Note says how the outcome was found out, in up to 4,096 bytes.
 	Note string `json:"note,omitempty"`

@@ -42,7 +42,7 @@ type Schedule struct {
 	UpdatedAt time.Time `json:"updated_at"`
 	Kind      string    `json:"kind"`
 	Queue     string    `json:"queue"`
-	// Args is nil in a search if it takes more than 2 kB to store; [GetSchedule] has it.
+	// Args is nil in a list from [FindSchedules] if it takes more than 2 kB to store; [GetSchedule] has it.
 	Args json.RawMessage `json:"args"`
 	// Source is "declared" or "runtime".
 	Source   string    `json:"source"`
@@ -67,16 +67,16 @@ type ScheduleFilter struct {
 	Source string `json:"source,omitempty"`
 }
 
-// ListSchedules returns all declared schedules, by name. [SearchSchedules] also has the run-time ones.
+// ListSchedules returns all declared schedules, by name. [FindSchedules] also has the run-time ones.
 func ListSchedules(ctx context.Context, db DB) ([]Schedule, error) {
 	return read(ctx, db, func(q *store.Queries) ([]Schedule, error) {
 		return loadSchedules(ctx, q, store.AdminSchedulesParams{AllDeclared: true, Whole: true})
 	})
 }
 
-// SearchSchedules returns a page of schedules: the declared ones by name, and then
+// FindSchedules returns a page of schedules: the declared ones by name, and then
 // the run-time ones by name. One call looks at up to 200,000 names.
-func SearchSchedules(ctx context.Context, db DB, filter ScheduleFilter, paging Paging) (Page[Schedule], error) {
+func FindSchedules(ctx context.Context, db DB, filter ScheduleFilter, paging Paging) (Page[Schedule], error) {
 	search := strings.Trim(filter.Search, blank)
 	if err := cmp.Or(invalid(input.Text("search", search)), checkSource(filter.Source)); err != nil {
 		return Page[Schedule]{}, err

@@ -125,7 +125,7 @@ func TestSchedulesArePagedSearchedAndFoundOverdue(t *testing.T) {
 	e.Exec(fmt.Sprintf(copies, "runtime_schedules"), "Customer:", 420)
 	search := func(filter admin.ScheduleFilter, limit int) (names []string) {
 		for paging := (admin.Paging{Limit: limit}); ; {
-			page := try(admin.SearchSchedules(ctx, e.DB, filter, paging)).must(t)
+			page := try(admin.FindSchedules(ctx, e.DB, filter, paging)).must(t)
 			if len(page.Items) > limit || page.Next != "" && len(page.Items) < limit {
 				t.Fatalf("a page of %d has %d items", limit, len(page.Items))
 			}
@@ -145,7 +145,7 @@ func TestSchedulesArePagedSearchedAndFoundOverdue(t *testing.T) {
 		}
 	}
 	harness.WantEqual(t, "run-time", len(search(admin.ScheduleFilter{Source: admin.SourceRuntime}, 1000)), 420)
-	harness.WantIs(t, try(admin.SearchSchedules(ctx, e.DB, admin.ScheduleFilter{Search: "\x00"}, admin.Paging{})).err, admin.ErrInvalid)
+	harness.WantIs(t, try(admin.FindSchedules(ctx, e.DB, admin.ScheduleFilter{Search: "\x00"}, admin.Paging{})).err, admin.ErrInvalid)
 
 	overdue := scheduleNames(try(admin.OverdueSchedules(ctx, e.DB)).must(t))
 	harness.WantEqual(t, "overdue", fmt.Sprint(len(overdue), overdue[:2]), "100 [Customer:420 Customer:419]")

@@ -19,7 +19,7 @@ func (h *handler) audit(ctx context.Context, r *http.Request) (view, error) {
 	query := only(r.URL.Query(), "text", "operator", "action", "job", "scope", "key", "since", "until")
 	v := &auditView{page: page{template: "audit", Section: "audit", Title: "Audit log"}, Query: query}
 	filter := admin.AuditFilter{
-		Text: query.Get("text"), Operator: query.Get("operator"), Action: query.Get("action"), Scope: query.Get("scope"), Key: query.Get("key"),
+		Search: query.Get("text"), Operator: query.Get("operator"), Action: query.Get("action"), Scope: query.Get("scope"), Key: query.Get("key"),
 	}
 	var err error
 	if filter.Since, filter.Until, err = timeRange(query); err == nil && query.Has("job") {

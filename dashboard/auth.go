@@ -19,7 +19,7 @@ const (
 	NoAccess Access = iota
 	// ReadAccess shows every page, with jobs' args and the ledger's results.
 	ReadAccess
-	// WriteAccess also allows retrying, cancelling, pausing and resolving calls.
+	// WriteAccess also allows every action, such as cancelling a job or answering for a call.
 	WriteAccess
 )
 

@@ -43,7 +43,7 @@ func (h *handler) schedules(ctx context.Context, r *http.Request) (view, error) 
 		v.Filter, v.Schedules = admin.ScheduleFilter{}, overdue
 		return v, nil
 	}
-	found, err := admin.SearchSchedules(ctx, h.pool, filter, paging(r))
+	found, err := admin.FindSchedules(ctx, h.pool, filter, paging(r))
 	v.Schedules, v.pager = found.Items, newPager(r, found.Next, func(pairs ...string) string { return route(filter.Source, pairs...) })
 	return v, v.keepInput(err)
 }

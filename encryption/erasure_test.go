@@ -143,7 +143,7 @@ func TestNoHandlerRunsOnErasedArgs(t *testing.T) {
 
 	done := erase(e)
 	harness.WantEqual(t, "the report", fmt.Sprint(done.Cancelled, done.Schedules), "3 [renewal]")
-	harness.WantIs(t, worker.ResumeSchedule(ctx, db, "renewal"), worker.ErrNoSchedule)
+	harness.WantIs(t, worker.ResumeSchedule(ctx, db, "renewal"), worker.ErrScheduleNotFound)
 	for id := range int64(3) {
 		harness.WantIs(t, admin.Retry(ctx, db, id+1, ""), admin.ErrWrongState)
 	}

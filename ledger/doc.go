@@ -51,6 +51,6 @@ var (
 	// is not repeated and the error is permanent; an operator can supply the result.
 	ErrResultLost = effect.ErrResultLost
 
-	// ErrNoJob means that the context did not come from a worker's handler. Outside a job, call [With].
+	// ErrNoJob means that the context came from neither a worker's handler, package idempotency nor [With].
 	ErrNoJob = effect.ErrNoOwner
 )

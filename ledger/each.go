@@ -16,7 +16,8 @@ import (
 //
 // If OnceEach returns nil, every item's effect has committed exactly once, now or
 // earlier. Otherwise all of fn's writes are rolled back, with the exception that Once
-// describes. After a deadlock, OnceEach runs fn again, up to five times in all.
+// describes. After a deadlock, OnceEach runs fn again, up to five times in all. To avoid
+// deadlocks, have fn lock its rows in sorted order.
 //
 // It works in a batch handler, in any other job, and under [With]. In a batch, pass the
 // jobs themselves, or structs that embed one, so that each effect is recorded as its job's.

@@ -11,12 +11,12 @@ import (
 	"github.com/fencepost-go/fencepost/internal/input"
 )
 
-// ExternalOption adjusts a call to [External]. Every [Option] is one.
+// ExternalOption adjusts a call to [External] or [ExternalEach]. Every [Option] is one.
 type ExternalOption interface {
 	apply(*effect.Request) error
 }
 
-// Option adjusts a call to [Once], [OnceValue] or [External].
+// Option adjusts a call to [Once], [External] or any of their other forms.
 type Option interface {
 	ExternalOption
 	forOnce()

@@ -23,7 +23,7 @@ import (
 //go:embed *.sql
 var FS embed.FS
 
-// Up brings the fencepost schema up to date, and does nothing if it is current
+// Up brings Fencepost's schema up to date, and does nothing if it is current
 // or newer. Any number of processes may call it at once. If the schema was
 // dropped, Up creates it again, empty.
 //

@@ -76,7 +76,7 @@ type Config struct {
 	// its last attempt or that reaped it, whether or not it handles the kind. Its
 	// context ends after 10 seconds. Eight calls run at once. A crash, a backlog of
 	// 10,000 calls, or one that outlasts ShutdownGrace can skip a call, so use it for
-	// alerts and not for bookkeeping.
+	// alerts, and Kind.FollowUp for bookkeeping.
 	OnDead func(ctx context.Context, job Job[json.RawMessage], cause error)
 	// Observer receives what metrics and traces need; see package telemetry.
 	Observer Observer

@@ -44,7 +44,7 @@ type Job[T any] struct {
 	// CreatedAt, they are the database's times.
 	CreatedAt, RunAt, StartedAt time.Time
 	// TickAt is the scheduled time that the job stands for, or zero if it did not
-	// come from a schedule.
+	// come from a schedule. It is in the process's time zone, and not in the schedule's.
 	TickAt time.Time
 }
 

@@ -40,7 +40,7 @@ type Kind[T any] struct {
 	// FollowUp, if set, is a kind to enqueue with the same args whenever a job of this
 	// kind dies, whoever ends it. Unlike Config.OnDead it survives crashes. Its metadata
 	// gains "fencepost.dead_job_id" and "fencepost.dead_job_error". A job that is parked
-	// on a call in doubt has no follow-up, and nor may the follow-up itself.
+	// on a call in doubt has no follow-up. It must be another kind, without a FollowUp of its own.
 	FollowUp *Kind[T]
 	// Middleware wraps every enqueue of this kind from Go, outermost first.
 	Middleware []EnqueueMiddleware

@@ -13,8 +13,8 @@ import (
 	"github.com/fencepost-go/fencepost/internal/store"
 )
 
-// ErrNoSchedule means that [SetSchedule] has stored no schedule of that name. It leaves a transaction usable.
-var ErrNoSchedule = errors.New("there is no such run-time schedule")
+// ErrScheduleNotFound means that [SetSchedule] has stored no schedule of that name. It leaves a transaction usable.
+var ErrScheduleNotFound = errors.New("there is no such run-time schedule")
 
 // SetSchedule creates or replaces the run-time schedule when.Name, such as one
 // customer's. If db is a transaction, the change holds exactly when that commits.
@@ -55,13 +55,13 @@ func SetSchedule[T any](ctx context.Context, db DB, kind Kind[T], when Recurring
 }
 
 // PauseSchedule stops a run-time schedule until [ResumeSchedule], or returns
-// [ErrNoSchedule]. The ticks in between never get a job. Pausing twice is harmless.
+// [ErrScheduleNotFound]. The ticks in between never get a job. Pausing twice is harmless.
 func PauseSchedule(ctx context.Context, db DB, name string) error {
 	return changeSchedule(ctx, db, "pause", name, func(q *store.Queries) (bool, error) { return q.PauseRuntimeSchedule(ctx, name) })
 }
 
 // ResumeSchedule lets a paused run-time schedule go on from its next tick, or
-// returns [ErrNoSchedule]. One that is not paused stays as it is.
+// returns [ErrScheduleNotFound]. One that is not paused stays as it is.
 func ResumeSchedule(ctx context.Context, db DB, name string) error {
 	return changeSchedule(ctx, db, "resume", name, func(q *store.Queries) (bool, error) {
 		// It goes round again only if another transaction changed the schedule between the two queries.
@@ -82,7 +82,7 @@ func ResumeSchedule(ctx context.Context, db DB, name string) error {
 	})
 }
 
-// RemoveSchedule deletes a run-time schedule, or returns [ErrNoSchedule]. The jobs that it made stay.
+// RemoveSchedule deletes a run-time schedule, or returns [ErrScheduleNotFound]. The jobs that it made stay.
 func RemoveSchedule(ctx context.Context, db DB, name string) error {
 	return changeSchedule(ctx, db, "remove", name, func(q *store.Queries) (bool, error) { return q.RemoveRuntimeSchedule(ctx, name) })
 }
@@ -100,7 +100,7 @@ func changeSchedule(ctx context.Context, db DB, verb, name string, change func(*
 	case found && err == nil:
 		return nil
 	case err == nil:
-		err = ErrNoSchedule
+		err = ErrScheduleNotFound
 	case store.SchemaMissing(err):
 		err = fmt.Errorf("%s: %w", store.SchemaFor(ctx, db).Missing(), err)
 	}

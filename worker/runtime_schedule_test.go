@@ -92,7 +92,7 @@ func TestRuntimeScheduleChangesCommitWithTheTransaction(t *testing.T) {
 
 				db, commit, _ := begin()
 				for _, change := range []func(context.Context, worker.DB, string) error{worker.PauseSchedule, worker.ResumeSchedule, worker.RemoveSchedule} {
-					harness.WantIs(t, change(ctx, db, "customer:4"), worker.ErrNoSchedule)
+					harness.WantIs(t, change(ctx, db, "customer:4"), worker.ErrScheduleNotFound)
 				}
 				harness.Must(t, step.change(ctx, db, "customer:42"))
 				harness.Must(t, commit())

@@ -30,6 +30,7 @@ type Recurring struct {
 	// CatchUp is how many missed ticks still get a job, the latest ones, up to
 	// 1,000. The default, zero, skips them. A tick is missed if no worker has
 	// enqueued it within a minute, or by the next tick if that comes sooner.
+	// With [SetSchedule], the latest tick always gets a job, and does not count.
 	CatchUp int
 	// RunOnStart also enqueues a job when Run or Drain starts, with that time as
 	// its TickAt. Workers that start within a minute of one that did so add no

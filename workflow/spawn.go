@@ -19,6 +19,7 @@ import (
 // handler runs, and returns them as a group. It takes what [worker.Kind.EnqueueMany]
 // takes, and also [Detached]. With no args it returns an empty group, for [Add].
 // The children have this job's tags, and any that worker.Tag adds.
+// A replay ignores args and opts.
 //
 // A child whose unique key is taken is not enqueued. The job that holds the key
 // joins the group in its place, as if it were detached. A child that could not start

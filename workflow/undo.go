@@ -19,7 +19,7 @@ import (
 // Register it before the step that it takes back, since a crash could come between
 // the two, and let it ask [Happened] whether there is anything to take back.
 //
-// A job's undos run one after another, newest first, each exactly once enqueued
+// A job's undos run one after another, newest first. Each is enqueued exactly once,
 // when the one before has ended in any way. A job that is parked on a call in doubt
 // has not ended. Once undoing has begun, the job cannot be retried, and the steps
 // that it made under a ledger.Scope return ledger.ErrUndone to any other caller.
@@ -37,6 +37,7 @@ func Undo[T any](ctx context.Context, key string, kind worker.Kind[T], args T) e
 // returns the step's result if it has one. key and scope are the step's; scope is
 // empty for a step without ledger.Scope. A step with a scope counts as undone from
 // then on, even if another job made it and the undone job only replayed it.
+// A wrong key or scope is no error: it names a step that did not happen.
 //
 // If the step is an external call in doubt, the error is ledger.ErrInDoubt. Returned
 // from the handler, it parks the undo until an operator answers for the call.

@@ -57,7 +57,7 @@ func (a *app) auditCommand() *cobra.Command {
 	flags.Var((*jobID)(&f.JobID), "job", "only actions on the job with this `id`")
 	flags.StringVar(&f.Scope, "scope", "", "only answers and signals for exactly this `scope` or topic")
 	flags.StringVar(&f.Key, "key", "", "only answers for this `key`")
-	flags.StringVar(&f.Text, "search", "", "only entries with this `text` in a note, name or result")
+	flags.StringVar(&f.Search, "search", "", "only entries with this `text` in a note, name or result")
 	flags.Var((*instant)(&f.Since), "since", "only actions from this time on")
 	flags.Var((*instant)(&f.Until), "until", "only actions before this time")
 	flags.BoolVar(&f.Uncleared, "uncleared", false, "only reports that a call may have happened twice, until they are cleared")

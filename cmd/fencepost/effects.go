@@ -217,7 +217,7 @@ func effectFields(p *page, e admin.Effect) {
 	}
 	p.field("Last error", e.LastError)
 	p.field("Parked jobs", joinIDs(e.ParkedJobs))
-	p.field("Outlook", display.Outlook(e.Outlook, len(e.WaitingJobs)))
+	p.field("Outlook", display.Outlook(e.Outlook, len(e.StoppedJobs)))
 	p.field("Result's shape", e.ResultShape)
 	if e.InDoubt {
 		p.field("Revision", display.Revision(e.UpdatedAt))

@@ -63,7 +63,7 @@ func (a *app) listSchedulesCommand() *cobra.Command {
 		}
 		filter.Source = plainSource(filter.Source)
 		found, err := gather(paging, func(p admin.Paging) (admin.Page[admin.Schedule], error) {
-			return admin.SearchSchedules(ctx, pool, filter, p)
+			return admin.FindSchedules(ctx, pool, filter, p)
 		})
 		if err != nil {
 			return err
