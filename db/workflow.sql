@@ -64,6 +64,15 @@ FROM held;
 -- name: UndoneJob :one
 SELECT coalesce((SELECT j.undoes FROM fencepost.jobs j WHERE j.id = sqlc.arg(id)::bigint), 0)::bigint AS job_id;
 
+-- name: ScopeOfStep :one
+-- A scope, its own if possible, under which the job that this one undoes made or replayed a step with the key.
+SELECT step.scope::text AS scope FROM fencepost.jobs u, LATERAL (
+    SELECT e.scope FROM fencepost.side_effects e WHERE e.job_id = u.undoes AND e.key = sqlc.arg(key)::text AND e.state <> 'not_applied'
+    UNION
+    SELECT r.scope FROM fencepost.effect_users r WHERE r.job_id = u.undoes AND r.key = sqlc.arg(key)::text
+) step WHERE u.id = sqlc.arg(undo_job_id)::bigint
+ORDER BY starts_with(step.scope, 'fencepost.job:') DESC, step.scope LIMIT 1;
+
 -- name: MarkUndone :exec
 -- For a named step that an undo is about to take back, although its job only replayed it.
 UPDATE fencepost.side_effects e SET undone = true

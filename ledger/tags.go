@@ -1,9 +1,6 @@
 package ledger
 
-import (
-	"github.com/fencepost-go/fencepost/internal/effect"
-	"github.com/fencepost-go/fencepost/internal/input"
-)
+import "github.com/fencepost-go/fencepost/internal/effect"
 
 // ErrErased means that the effect happened, and that admin.Erase has since removed its
 // result. The function is not run again, and the error is permanent. Package workflow
@@ -11,13 +8,13 @@ import (
 var ErrErased = effect.ErrErased
 
 // Tag says whose data the results and errors of the calls are, so that admin.Erase
-// finds them. The rules are those of worker.Tag. A later Tag replaces an earlier one,
-// so give all the tags at once.
+// finds them. The rules are those of worker.Tag. The tags of one [With] add up,
+// and replace those of an earlier With.
 //
 // Inside a job or a request, a call's row has the tags of that job or request as well.
 func Tag(tags ...string) WithOption {
 	return WithOption{func(s *effect.CallerSettings) (err error) {
-		s.Tags, err = input.Tags("").With(tags...)
+		s.Tags, err = s.Tags.With(tags...)
 		return err
 	}}
 }

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,11 +36,14 @@ func With(ctx context.Context, pool *pgxpool.Pool, opts ...WithOption) context.C
 	} else {
 		invalid = effect.CheckSchema(pool)
 	}
+	outerTags := s.Tags
+	s.Tags = ""
 	for _, opt := range opts {
 		if opt.apply != nil {
 			invalid = errors.Join(invalid, opt.apply(&s))
 		}
 	}
+	s.Tags = cmp.Or(s.Tags, outerTags)
 	return effect.WithCaller(ctx, &effect.Caller{CallerSettings: s, Env: s.NewEnv(pool), Invalid: invalid})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -37,7 +38,8 @@ func Undo[T any](ctx context.Context, key string, kind worker.Kind[T], args T) e
 // returns the step's result if it has one. key and scope are the step's; scope is
 // empty for a step without ledger.Scope. A step with a scope counts as undone from
 // then on, even if another job made it and the undone job only replayed it.
-// A wrong key or scope is no error: it names a step that did not happen.
+// Leaving out the scope of a step that had one is a permanent error, and so is the
+// reverse. Any other wrong key or scope names a step that did not happen.
 //
 // If the step is an external call in doubt, the error is ledger.ErrInDoubt. Returned
 // from the handler, it parks the undo until an operator answers for the call.
@@ -65,7 +67,10 @@ func Happened[T any](ctx context.Context, key, scope string) (result T, happened
 	} else if err := input.Key("scope", scope); err != nil {
 		return result, false, invalid(key, err)
 	}
-	if result, happened, err = effect.Happened[T](ctx, effect.Request{Key: key, Scope: scope}); err != nil || !happened || !named {
+	if result, happened, err = effect.Happened[T](ctx, effect.Request{Key: key, Scope: scope}); err == nil && !happened {
+		err = checkScope(ctx, a, key, named)
+	}
+	if err != nil || !happened || !named {
 		return result, happened, err
 	}
 	if err := a.Env().Query(ctx, func(q *store.Queries) error {
@@ -74,4 +79,26 @@ func Happened[T any](ctx context.Context, key, scope string) (result T, happened
 		return result, false, fmt.Errorf("fencepost: mark the step %.80q as undone: %w", key, err)
 	}
 	return result, true, nil
+}
+
+// checkScope refuses a question that missed its step by giving or leaving out a scope, since the
+// undo would then take nothing back. Another named scope is no mistake: a job may have many.
+func checkScope(ctx context.Context, a *execute.Attempt, key string, named bool) error {
+	var scope string
+	err := a.Env().Query(ctx, func(q *store.Queries) (err error) {
+		scope, err = q.ScopeOfStep(ctx, store.ScopeOfStepParams{UndoJobID: a.JobID, Key: key})
+		if errors.Is(err, pgx.ErrNoRows) {
+			return nil
+		}
+		return err
+	})
+	switch own := strings.HasPrefix(scope, effect.JobScopePrefix); {
+	case err != nil:
+		return fmt.Errorf("fencepost: look for the step %.80q: %w", key, err)
+	case own && named:
+		return invalid(key, errors.New("the undone job made this step without a scope, so give Happened an empty one"))
+	case scope != "" && !own && !named:
+		return invalid(key, fmt.Errorf("the undone job made this step under the scope %.80q, so give Happened that scope", scope))
+	}
+	return nil
 }

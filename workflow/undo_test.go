@@ -188,6 +188,37 @@ func TestP12AStepThatWasReplayedAndThenUndoneIsNotReplayedAgain(t *testing.T) {
 	e.wantNotes("false; false; charge true 0; true")
 }
 
+func TestAnUndoThatMissesItsStepsScopeDiesAndSaysSo(t *testing.T) {
+	for name, c := range map[string]struct {
+		made, asked, want string
+		replayed          bool
+	}{
+		"left out":        {made: "order:1", want: `dead under the scope "order:1"`},
+		"of a replay":     {made: "order:1", want: `dead under the scope "order:1"`, replayed: true},
+		"given in vain":   {asked: "order:1", want: "dead without a scope"},
+		"another invoice": {made: "order:1", asked: "order:2", want: "completed"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := newEnv(t)
+			var opts []ledger.Option
+			if c.made != "" {
+				opts = append(opts, ledger.Scope(c.made))
+			}
+			if c.replayed {
+				harness.Must(t, write(ledger.With(t.Context(), e.DB), "charge", opts...))
+			}
+			e.handle(func(ctx context.Context, _ harness.Job) error {
+				return worker.Cancel(errors.Join(workflow.Undo(ctx, "refund", takeBack, "charge"), write(ctx, "charge", opts...)))
+			})
+			e.handleUndos(c.asked)
+			e.Enqueue()
+			e.drain()
+			e.Want(c.want, `SELECT concat_ws(' ', state, substring(history -> -1 ->> 'message' FROM 'this step (.*), so'))
+				FROM fencepost.jobs WHERE kind = 'take_back'`)
+		})
+	}
+}
+
 // chargeInDoubt is a handler whose call may or may not have happened.
 func chargeInDoubt(opts ...ledger.ExternalOption) harness.Handler {
 	return func(ctx context.Context, _ harness.Job) error {

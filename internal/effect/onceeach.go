@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -47,7 +48,10 @@ func runOnceEach[T any](ctx context.Context, req Request, items []T, scope func(
 	_, err = trace(ctx, c.effect, OnceBefore, OnceAfter, func(ctx context.Context) (none struct{}, err error) {
 		// The keys are taken in order, but the function's own rows may not be.
 		for range deadlockTries {
-			if err = c.once(ctx, withFresh); store.Code(err) != store.CodeDeadlock && !errors.Is(err, errPruned) {
+			if err = c.once(ctx, withFresh); store.Code(err) == store.CodeDeadlock {
+				c.owner.Log(ctx, slog.LevelWarn, "batch_deadlocked", slog.String("key", c.Key),
+					slog.String("hint", "PostgreSQL ended a deadlock in OnceEach's transaction; lock your own rows in sorted order"))
+			} else if !errors.Is(err, errPruned) {
 				break
 			}
 		}

@@ -340,6 +340,28 @@ func (q *Queries) RunJobChecks(ctx context.Context, batch int32) (bool, error) {
 	return more, err
 }
 
+const scopeOfStep = `-- name: ScopeOfStep :one
+SELECT step.scope::text AS scope FROM fencepost.jobs u, LATERAL (
+    SELECT e.scope FROM fencepost.side_effects e WHERE e.job_id = u.undoes AND e.key = $1::text AND e.state <> 'not_applied'
+    UNION
+    SELECT r.scope FROM fencepost.effect_users r WHERE r.job_id = u.undoes AND r.key = $1::text
+) step WHERE u.id = $2::bigint
+ORDER BY starts_with(step.scope, 'fencepost.job:') DESC, step.scope LIMIT 1
+`
+
+type ScopeOfStepParams struct {
+	Key       string
+	UndoJobID int64
+}
+
+// A scope, its own if possible, under which the job that this one undoes made or replayed a step with the key.
+func (q *Queries) ScopeOfStep(ctx context.Context, arg ScopeOfStepParams) (string, error) {
+	row := q.db.QueryRow(ctx, scopeOfStep, arg.Key, arg.UndoJobID)
+	var scope string
+	err := row.Scan(&scope)
+	return scope, err
+}
+
 const sendSignal = `-- name: SendSignal :one
 SELECT s.duplicate::boolean AS duplicate, s.late::boolean AS late
 FROM fencepost.send_signal($1::text, $2::text, $3::text::jsonb,

@@ -110,7 +110,7 @@ func TestOppositeOrdersTakeTheirKeysInOneOrder(t *testing.T) {
 
 func TestADeadlockOnTheFunctionsRowsDoesNotReachTheCaller(t *testing.T) {
 	e := newEnv(t)
-	ctx := ledger.With(t.Context(), e.DB)
+	ctx := ledger.With(t.Context(), e.DB, ledger.Logger(e.Logs.Logger()))
 	var calls atomic.Int32
 	pauses := []*pause{newPause(t), newPause(t)}
 	var group errgroup.Group
@@ -133,6 +133,7 @@ func TestADeadlockOnTheFunctionsRowsDoesNotReachTheCaller(t *testing.T) {
 	pauses[1].resume()
 	harness.Must(t, group.Wait())
 	harness.WantEqual(t, "a transaction ran again", calls.Load() > 2, true)
+	harness.WantEqual(t, "warnings", len(e.Logs.Find("batch_deadlocked")), int(calls.Load())-2)
 	e.wantCounted(2)
 }
 

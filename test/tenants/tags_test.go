@@ -13,6 +13,7 @@ import (
 	"github.com/fencepost-go/fencepost/admin"
 	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 	"github.com/fencepost-go/fencepost/internal/testkit/testdb"
+	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/retry"
 	"github.com/fencepost-go/fencepost/worker"
 	"github.com/fencepost-go/fencepost/workflow"
@@ -179,4 +180,14 @@ func TestUntaggedJobsNeverRunTheTagTriggers(t *testing.T) {
 	e.prune(id)
 	_, err := e.Kind.Enqueue(t.Context(), e.DB, 0, worker.Tag(ada))
 	harness.WantError(t, err, "it ran")
+}
+
+func TestTheTagsOfOneWithAddUpAndReplaceAnEarlierOnes(t *testing.T) {
+	e := newEnv(t)
+	both := e.outside(ledger.Tag(ada), ledger.Tag(bob))
+	for scope, ctx := range map[string]context.Context{"a": both, "b": ledger.With(both, e.DB), "c": ledger.With(both, e.DB, ledger.Tag(bob))} {
+		_, err := e.charge(ctx, scope, "paid", nil)
+		harness.Must(t, err)
+	}
+	e.Want("2 2 1", `SELECT string_agg(cardinality(tags)::text, ' ' ORDER BY scope) FROM fencepost.side_effects`)
 }
