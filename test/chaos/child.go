@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,9 +18,11 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	_ "github.com/jackc/pgx/v5/stdlib" // the driver for OnceSQL
 
 	"github.com/fencepost-go/fencepost/test/chaos/internal/check"
 	"github.com/fencepost-go/fencepost/worker"
+	"github.com/fencepost-go/fencepost/workflow"
 )
 
 // envWorker holds a workerSpec as JSON, and makes this program a worker process.
@@ -33,6 +36,7 @@ const (
 
 type workerSpec struct {
 	Database, Provider string
+	Keyring            string
 	Release            int
 	Rules              check.Rules
 	variant
@@ -49,17 +53,21 @@ const (
 	inHiddenTransaction command = "in a transaction that eviction misses"
 	afterCommit         command = "after the ledger's commit"
 	afterSend           command = "after a send"
+	inBatch             command = "in a batch's transaction"
+	inRequest           command = "in an HTTP request"
 	// starving is in a handler that has taken all of the pool's connections.
 	starving command = "by a handler"
 	// carryOn ends the command before it.
 	carryOn command = "carry on"
 )
 
-// report is what a worker process tells the run, on its standard output. One of the first three is set.
+// report is what a worker process tells the run, on its standard output. One of the first five is set.
 type report struct {
 	Beat    time.Time        `json:",omitzero"`
 	Event   worker.EventName `json:",omitempty"`
 	Reached command          `json:",omitempty"`
+	Saw     *check.Sighting  `json:",omitempty"`
+	Failed  *check.Failure   `json:",omitempty"`
 	Job     int64            `json:",omitempty"`
 	Token   int64            `json:",omitempty"`
 	Backend uint32           `json:",omitempty"`
@@ -76,17 +84,25 @@ func runWorker(specJSON string) error {
 	if spec.Role != "" {
 		database += "&user=" + spec.Role
 	}
-	pool, err := pgxpool.New(ctx, database)
+	pool, err := openPool(ctx, database, spec.Keyring)
 	if err != nil {
 		return err
 	}
 	a := &app{spec: spec, puppet: &puppet{pool: pool, out: json.NewEncoder(os.Stdout)}}
+	if a.sql, err = sql.Open("pgx", spec.Database); err != nil {
+		return err
+	}
+	a.sql.SetMaxOpenConns(3)
+	a.sql.SetMaxIdleConns(3)
 	log := slog.New(slog.NewTextHandler(a.puppet, &slog.HandlerOptions{Level: slog.LevelWarn})).With("pid", os.Getpid())
 	w, err := worker.New(pool, worker.Config{Concurrency: 32, Lease: lease, ShutdownGrace: time.Second / 2, Logger: log, Observer: a})
 	if err != nil {
 		return err
 	}
 	a.register(w)
+	if err := a.serve(log); err != nil {
+		return err
+	}
 	// These two end with the process.
 	go a.obey(ctx)
 	go a.witness(ctx, w, spec.Database)
@@ -117,6 +133,18 @@ func (p *puppet) tell(r report) {
 	_ = p.out.Encode(r) // if the run is gone, its watchdog ends this process
 }
 
+// saw reports the value that was given for a step or a wait, by a call that began then.
+func (p *puppet) saw(ref int64, name string, value int64, began time.Time) {
+	p.tell(report{Saw: &check.Sighting{Ref: ref, Name: name, Value: value, Span: check.Span{From: began, To: time.Now()}}})
+}
+
+// failed reports a job's own error, if it is one.
+func (p *puppet) failed(job worker.Job[task], err error) {
+	if err != nil && !errors.Is(err, workflow.ErrWaiting) {
+		p.tell(report{Failed: &check.Failure{Job: job.ID, Token: job.FencingToken, At: time.Now(), Refused: strings.Contains(err.Error(), tooManyConnections)}})
+	}
+}
+
 func (p *puppet) obey(ctx context.Context) {
 	in := json.NewDecoder(os.Stdin)
 	for c := carryOn; ; {
@@ -144,17 +172,19 @@ func (p *puppet) disarm(point command) (armed bool, released context.Context) {
 
 // reach holds the handler if the run is waiting for one at this point. Only a shutdown makes it
 // fail: a handler that has lost its lease goes on, as one would that had not looked.
-func (p *puppet) reach(ctx context.Context, point command, job worker.Job[task], tx pgx.Tx) error {
+func (p *puppet) reach(ctx context.Context, point command, job worker.Job[task], tx transaction) error {
 	armed, released := p.disarm(point)
 	if !armed {
 		return nil
 	}
 	r := report{Reached: point, Job: job.ID, Token: job.FencingToken}
 	if tx != nil {
-		r.Backend = tx.Conn().PgConn().PID()
+		if err := tx(`SELECT pg_backend_pid()`).Scan(&r.Backend); err != nil {
+			return err
+		}
 	}
 	if point == inHiddenTransaction {
-		if _, err := tx.Exec(ctx, `SET LOCAL application_name = 'hidden'`); err != nil {
+		if err := tx(`SELECT set_config('application_name', 'hidden', true)`).Scan(new(string)); err != nil {
 			return err
 		}
 	}

@@ -4,12 +4,15 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/fencepost-go/fencepost/encryption"
 	"github.com/fencepost-go/fencepost/internal/testkit/devdb"
 	"github.com/fencepost-go/fencepost/internal/testkit/faultproxy"
 	"github.com/fencepost-go/fencepost/migrations"
@@ -20,6 +23,8 @@ import (
 type database struct {
 	// primary changes only under run.serverFault.
 	primary *devdb.Server
+	// keyring is what every process of the run encrypts with.
+	keyring string
 	proxies []*faultproxy.Proxy
 	pools   []*pgxpool.Pool
 	// probe is the run's own way in. No fault is aimed at its proxy.
@@ -27,6 +32,9 @@ type database struct {
 }
 
 func (d *database) start(ctx context.Context, r check.Rules) (err error) {
+	key := make([]byte, 32)
+	_, _ = rand.Read(key) // it never fails
+	d.keyring = base64.StdEncoding.EncodeToString(key)
 	d.primary, err = devdb.Start(ctx, devdb.Options{Settings: map[string]string{
 		"track_commit_timestamp": "on",    // the checker orders commits and takeovers by it
 		"checkpoint_timeout":     "1min",  // keeps recovery short
@@ -42,7 +50,7 @@ func (d *database) start(ctx context.Context, r check.Rules) (err error) {
 	if err := migrations.Up(ctx, d.probe); err != nil {
 		return err
 	}
-	if _, err := d.probe.Exec(ctx, check.Schema); err != nil {
+	if _, err := d.probe.Exec(ctx, check.Schema+mendableIndex); err != nil {
 		return fmt.Errorf("create the application's tables: %w", err)
 	}
 	_, err = d.probe.Exec(ctx, `INSERT INTO chaos.accounts SELECT generate_series(0, $1::integer - 1), $2`, r.Accounts, r.OpeningBalance)
@@ -62,11 +70,29 @@ func (d *database) newPool(ctx context.Context) (*pgxpool.Pool, *faultproxy.Prox
 	if err != nil {
 		return nil, nil, err
 	}
-	pool, err := pgxpool.New(ctx, proxy.URL()+"&pool_max_conns=6")
+	pool, err := openPool(ctx, proxy.URL()+"&pool_max_conns=6", d.keyring)
 	if err == nil {
 		d.pools = append(d.pools, pool)
 	}
 	return pool, proxy, err
+}
+
+// openPool returns a pool that encrypts.
+func openPool(ctx context.Context, url, keyring string) (*pgxpool.Pool, error) {
+	ring, err := encryption.ParseKeyring(keyring)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := encryption.New(ctx, ring)
+	if err != nil {
+		return nil, err
+	}
+	cfg, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		return nil, err
+	}
+	keys.Configure(cfg.ConnConfig)
+	return pgxpool.NewWithConfig(ctx, cfg)
 }
 
 func (d *database) close() {
@@ -133,6 +159,7 @@ func failOverSync(ctx context.Context, s *strike) error {
 // whose job survives.
 func failOverAsync(ctx context.Context, s *strike) error {
 	var loss check.Span
+	var cut time.Time
 	var last time.Time // of the latest transition on the old primary
 	resume := func() {}
 	defer func() { resume() }()
@@ -144,7 +171,7 @@ func failOverAsync(ctx context.Context, s *strike) error {
 		if err := errors.Join(standby.CatchUp(ctx), standby.Disconnect(ctx)); err != nil {
 			return err
 		}
-		cut := time.Now()
+		cut = time.Now()
 		until(ctx, longestDelay, func() bool { return s.provider.mailedSince(cut, kept) })
 		until(ctx, brief, func() bool {
 			return s.db.probe.QueryRow(ctx, `SELECT max(at) FROM chaos.transitions`).Scan(&last) == nil && last.After(cut)
@@ -155,7 +182,8 @@ func failOverAsync(ctx context.Context, s *strike) error {
 		return err
 	}
 	loss.To = time.Now()
-	s.note(func(n *check.Notes) { n.Losses = append(n.Losses, loss) })
+	s.note(func(n *check.Notes) { n.Losses, n.Cuts = append(n.Losses, loss), append(n.Cuts, cut) })
+	s.restartJourneys(ctx, cut)
 	return seen(!last.IsZero() && until(ctx, brief, func() bool {
 		return s.db.holds(ctx, `NOT EXISTS (SELECT FROM chaos.transitions WHERE at = $1)`, last)
 	}))

@@ -24,12 +24,14 @@ var catalogue = []fault{
 	at("SIGKILL", afterCommit, kill),
 	at("SIGKILL", afterSend, kill),
 	at("SIGKILL", midClaim, kill),
+	at("SIGKILL", inRequest, kill),
 	at("SIGTERM", inHandler, terminate),
 	at("SIGTERM", inTransaction, terminate),
 	at("SIGTERM", midClaim, terminate),
 	at("SIGSTOP", inHandler, freeze),
 	at("SIGSTOP", inTransaction, freeze),
 	at("SIGSTOP", inHiddenTransaction, freeze),
+	at("SIGSTOP", inBatch, freeze),
 	at("SIGSTOP", afterSend, freeze),
 	at("SIGSTOP", midClaim, freeze),
 	{"SIGSTOP for less than a lease", oneWorker, stutter},
@@ -105,7 +107,7 @@ func freeze(ctx context.Context, s *strike, held report) error {
 	defer h.order(carryOn)
 	defer h.signal(syscall.SIGCONT)
 	h.proxy.Thaw()
-	if held.Reached == inTransaction {
+	if held.Reached == inTransaction || held.Reached == inBatch {
 		s.awaitEviction(ctx, held.Backend, stopped)
 	}
 	if !until(ctx, patience, func() bool { return s.db.holds(ctx, `NOT EXISTS (`+owned+`)`, h.pid()) }) {

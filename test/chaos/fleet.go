@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"sync"
@@ -29,6 +30,9 @@ const (
 // host is a place for one worker process, with its own network path to the database.
 type host struct {
 	proxy *faultproxy.Proxy
+	// socket is where each of its processes in turn takes HTTP requests, at url.
+	socket *os.File
+	url    string
 	// scarceRole is a login of the host's own that has too few connections.
 	scarceRole string
 	// afflicted is set during a fault, when the process's beats do not count.
@@ -56,6 +60,17 @@ func (p *process) pid() int { return p.cmd.Process.Pid }
 func (p *process) order(c command)           { _ = p.commands.Encode(c) }
 func (p *process) signal(sig syscall.Signal) { _ = p.cmd.Process.Signal(sig) }
 
+// listen opens the host's socket. The run keeps it open, so that no stranger can get its port.
+func (h *host) listen() error {
+	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		return err
+	}
+	h.url = "http://" + l.Addr().String()
+	h.socket, err = l.File()
+	return errors.Join(err, l.Close())
+}
+
 // afflict gives fn the host to itself.
 func (h *host) afflict(fn func() error) error {
 	h.mu.Lock()
@@ -68,10 +83,13 @@ func (h *host) afflict(fn func() error) error {
 // spawn starts a process of the current release on h, and waits until it works.
 func (r *run) spawn(ctx context.Context, h *host) error {
 	release := int(r.release.Load())
-	spec, specErr := json.Marshal(workerSpec{Database: h.proxy.URL(), Provider: r.providerURL, Release: release, Rules: r.rules, variant: h.variant})
+	spec, specErr := json.Marshal(workerSpec{
+		Database: h.proxy.URL(), Provider: r.providerURL, Keyring: r.db.keyring, Release: release, Rules: r.rules, variant: h.variant,
+	})
 	self, selfErr := os.Executable()
 	cmd := exec.Command(self)
 	cmd.Env, cmd.Stderr = append(os.Environ(), envWorker+"="+string(spec)), r.log
+	cmd.ExtraFiles = []*os.File{h.socket}
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
 	err := errors.Join(specErr, selfErr, inErr, outErr)
@@ -108,6 +126,10 @@ func (r *run) watch(h *host, p *process, out io.Reader) {
 		switch {
 		case got.Event != "":
 			r.note(func(*check.Notes) { r.events[got.Event]++ })
+		case got.Saw != nil:
+			r.note(func(n *check.Notes) { n.Sightings = append(n.Sightings, *got.Saw) })
+		case got.Failed != nil:
+			r.note(func(n *check.Notes) { n.Failures = append(n.Failures, *got.Failed) })
 		case got.Reached != "":
 			select {
 			case p.reached <- got:

@@ -34,6 +34,8 @@ const (
 	refused command = "by a refused connection"
 )
 
+const tooManyConnections = "SQLSTATE 53300"
+
 // restartAs replaces the host's process with one of variant v.
 func (s *strike) restartAs(ctx context.Context, v variant) error {
 	s.host.variant = v
@@ -97,7 +99,7 @@ func (p *puppet) Write(record []byte) (int, error) {
 		p.tell(report{Reached: logging})
 		<-released.Done()
 	}
-	if bytes.Contains(record, []byte("SQLSTATE 53300")) {
+	if bytes.Contains(record, []byte(tooManyConnections)) {
 		p.tell(report{Reached: refused})
 	}
 	return os.Stderr.Write(record)

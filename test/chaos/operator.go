@@ -43,6 +43,17 @@ func (r *run) cancelJobs(ctx context.Context, stop <-chan struct{}) {
 	}
 }
 
+const (
+	// forGood selects, among dead and cancelled jobs, those that may stay so.
+	forGood  = `(kind IN ('` + check.Poison + `', '` + check.Saga + `') OR erased_at IS NOT NULL)`
+	mendable = `state IN ('dead', 'cancelled') AND NOT ` + forGood
+	// mendableIndex keeps the search from reading the others, which pile up.
+	mendableIndex = `CREATE INDEX ON fencepost.jobs (id) WHERE ` + mendable
+	// The retry of such a saga must be refused, unless it had registered no undo.
+	recentlyEndedSagas = `id IN (SELECT id FROM (SELECT id, kind, state FROM fencepost.jobs ORDER BY id DESC LIMIT 100) recent
+		WHERE kind = '` + check.Saga + `' AND state IN ('dead', 'cancelled'))`
+)
+
 // mendJobs resolves calls and retries jobs until stop is closed, so that every job can complete.
 func (r *run) mendJobs(ctx context.Context, stop <-chan struct{}) {
 	for ctx.Err() == nil {
@@ -50,10 +61,27 @@ func (r *run) mendJobs(ctx context.Context, stop <-chan struct{}) {
 			return
 		}
 		r.resolveCalls(ctx)
-		for _, id := range r.findJobs(ctx, `state IN ('dead', 'cancelled') AND finished_at IS NOT NULL`) {
+		for _, id := range append(r.findJobs(ctx, mendable), r.findJobs(ctx, recentlyEndedSagas)...) {
 			r.acted(retried, admin.Retry(ctx, r.db.probe, id, "chaos"))
 		}
 	}
+}
+
+// restartJourneys cancels the journeys that were running when a standby's stream was cut, so that
+// mendJobs retries them. One of them could otherwise wait for a child that the failover has lost.
+func (r *run) restartJourneys(ctx context.Context, cut time.Time) {
+	until(ctx, patience, func() bool {
+		rows, _ := r.db.probe.Query(ctx, `SELECT id FROM fencepost.jobs WHERE kind = $1 AND finished_at IS NULL AND started_at <= $2
+			AND (state = 'running' OR id IN (SELECT job_id FROM chaos.transitions WHERE at > $2))`, check.Journey, cut) // CollectRows reports the error
+		ids, err := pgx.CollectRows(rows, pgx.RowTo[int64])
+		for _, id := range ids {
+			if failed := admin.Cancel(ctx, r.db.probe, id, "chaos"); !errors.Is(failed, admin.ErrWrongState) {
+				err = errors.Join(err, failed)
+			}
+		}
+		r.tolerate("restart journeys", err)
+		return err == nil
+	})
 }
 
 // findJobs leaves out poison jobs, whose end is their fault's to watch.
@@ -76,7 +104,7 @@ func (r *run) resolveCalls(ctx context.Context) {
 	for _, call := range page.Items {
 		var kind string
 		var ref int64
-		if err := r.db.probe.QueryRow(ctx, `SELECT kind, (args -> 'Ref')::bigint FROM fencepost.jobs WHERE id = $1`, call.JobID).Scan(&kind, &ref); err != nil {
+		if err := r.db.probe.QueryRow(ctx, `SELECT kind, ref FROM chaos.orders WHERE job_id = $1`, call.JobID).Scan(&kind, &ref); err != nil {
 			r.tolerate("look up a call's job", err)
 			return
 		}

@@ -64,6 +64,7 @@ func (p *producer) loop(ctx context.Context, stop <-chan struct{}) {
 		if batch.Acknowledged {
 			p.enqueued.Add(added)
 			p.lastRef.Store(p.refs)
+			p.run.clients.follow(ctx, items)
 		}
 	}
 }
@@ -96,10 +97,10 @@ func (p *producer) submit(ctx context.Context, batch check.Batch, items map[stri
 	return added, tx.Commit(ctx)
 }
 
-// next returns a new order, or now and then a recent transfer or charge again.
+// next returns a new order, or now and then a recent transfer, charge or meter again.
 func (p *producer) next() (string, worker.Item[task]) {
 	if p.refs > 0 && p.rng.IntN(10) == 0 {
-		if kind, item := p.order(max(1, p.refs-p.rng.Int64N(20))); kind == check.Transfer || kind == check.Charge {
+		if kind, item := p.order(max(1, p.refs-p.rng.Int64N(20))); kind == check.Transfer || kind == check.Charge || kind == check.Meter {
 			return kind, item
 		}
 	}
@@ -110,17 +111,34 @@ func (p *producer) next() (string, worker.Item[task]) {
 // order depends only on the seed, the Ref and the release.
 func (p *producer) order(ref int64) (kind string, item worker.Item[task]) {
 	rng := p.run.random(streamOrders + uint64(ref))
-	t := task{Ref: ref, Dwell: time.Duration(rng.IntN(40)) * time.Millisecond}
+	t := task{Ref: ref, Secret: check.Secret, Dwell: time.Duration(rng.IntN(40)) * time.Millisecond}
 	if n := mishap(rng.IntN(100)); n <= snoozes {
 		t.Mishap = n
 	}
 	key := func(n int) string { return fmt.Sprintf("key-%d", rng.IntN(n)) }
 	release := int(p.run.release.Load())
+	// The jobs for a batch come four in a row.
+	row := p.run.random(streamRows + uint64(ref/4)).IntN(100)
 	switch n := rng.IntN(100); {
-	case n < 15:
+	case row < 10:
+		kind = check.Meter
+	case row < 15:
+		kind = check.Notice
+	case n < 10:
 		kind = check.Charge
-	case n < 30:
+	case n < 21:
 		kind = check.Mail
+	case n < 23:
+		kind = check.Journey
+	case n < 25:
+		kind, t.Key = check.Journey, check.Impatient
+	case n < 27:
+		kind = check.Saga
+	case n < 29:
+		kind, t.Key = check.Saga, check.Doomed
+	case n < 32:
+		kind = check.Profile
+		item.Options = append(item.Options, worker.Tag(profileName(ref)))
 	case n < 40:
 		kind, t.Key = check.Refresh, key(p.run.rate()/4)
 		item.Options = append(item.Options, worker.Unique(t.Key))
@@ -128,7 +146,9 @@ func (p *producer) order(ref int64) (kind string, item worker.Item[task]) {
 		kind, t.Key = check.Export, key(2*p.run.rules.Concurrency)
 	case n < 50:
 		kind, t.Key = check.Posting, key(p.run.rate()/10)
-	case n < 55 && release > 0:
+	case n < 54:
+		kind = check.Payment
+	case n < 59 && release > 0:
 		kind = feature(release)
 	default:
 		accounts := int32(p.run.rules.Accounts)
@@ -143,7 +163,7 @@ func (p *producer) order(ref int64) (kind string, item worker.Item[task]) {
 			item.Options = append(item.Options, worker.MaxAttempts(1))
 		case n < 40:
 			item.Options = append(item.Options, worker.Priority(rng.IntN(5)-2))
-		case n < 100:
+		case n < 100 && kind != check.Meter && kind != check.Notice:
 			item.Options = append(item.Options, worker.Delay(time.Duration(rng.Int64N(int64(longestDelay)))))
 		}
 	}

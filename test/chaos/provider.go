@@ -59,7 +59,7 @@ func (p *provider) take(s *check.Send) (answer bool) {
 	if s.Receipt = p.byKey[s.Key]; s.Receipt == 0 {
 		s.Receipt = int64(len(p.log) + 1)
 	}
-	if s.Kind == check.Charge {
+	if s.Kind != check.Mail {
 		p.byKey[s.Key] = s.Receipt
 	}
 	p.byRef[s.Ref] = s.Receipt

@@ -30,7 +30,8 @@ const (
 	streamProvider
 	streamOperator
 	streamBatches
-	streamOrders // and up
+	streamOrders                  // and up
+	streamRows   uint64 = 1 << 62 // and up
 )
 
 // run is one chaos run.
@@ -46,6 +47,7 @@ type run struct {
 	provider    *provider
 	providerURL string
 	producer    *producer
+	clients     *clients
 	group       *group
 	hosts       []*host
 	watchers    sync.WaitGroup
@@ -114,8 +116,15 @@ func (r *run) setUp(ctx context.Context) (err error) {
 	if r.producer.pool, r.producer.proxy, err = r.db.newPool(ctx); err != nil {
 		return err
 	}
+	r.clients = &clients{run: r, busy: make(chan struct{}, maxClients)}
+	if r.clients.pool, _, err = r.db.newPool(ctx); err != nil {
+		return err
+	}
 	for i := range fleetSize {
 		h := &host{scarceRole: fmt.Sprintf("scarce_%d", i)}
+		if err := h.listen(); err != nil {
+			return err
+		}
 		if err := r.db.createScarceRole(ctx, h.scarceRole); err != nil {
 			return err
 		}
@@ -136,6 +145,7 @@ func (r *run) storm(ctx context.Context) error {
 		r.note(func(n *check.Notes) { n.Struck[action] = 0 })
 	}
 	defer start(ctx, r.mendJobs)()
+	defer r.clients.running.Wait()
 	stopProducer, stopCancelling := start(ctx, r.producer.loop), start(ctx, r.cancelJobs)
 	r.injectFaults(ctx)
 	until(ctx, r.limit, func() bool { return r.producer.enqueued.Load() >= int64(r.jobs) })
@@ -177,7 +187,8 @@ func start(ctx context.Context, loop func(context.Context, <-chan struct{})) fun
 
 // drain waits for as long as jobs keep completing. The checker reports any that are left.
 func (r *run) drain(ctx context.Context) {
-	const left = `SELECT count(*) FROM fencepost.jobs WHERE state <> 'completed' AND kind <> '` + check.Poison + `'`
+	const left = `SELECT count(*) FROM fencepost.jobs WHERE state <> 'completed' AND kind <> '` + check.Poison + `'
+		AND (finished_at IS NULL OR NOT ` + forGood + `)`
 	for last := int64(-1); last != 0; {
 		if !until(ctx, 2*jobTimeout, func() bool {
 			before := last

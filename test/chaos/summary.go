@@ -35,6 +35,11 @@ func (r *run) summarize(w io.Writer, e *check.Evidence, verdict check.Report) {
 	count(len(e.Effects), "effects")
 	count(len(e.Sends), "sends")
 	count(verdict.Resends, "sends repeated in doubt")
+	count(len(e.Steps), "steps of workflows, requests and other callers")
+	count(len(e.Sightings), "answers about steps and waits")
+	count(verdict.Timeouts, "waits for a signal that timed out")
+	count(verdict.Undone, "sagas undone")
+	count(len(e.Erasures), "erasures")
 	count(verdict.Takeovers, fmt.Sprintf("takeovers, the slowest %s after its lease (bound %s)", verdict.SlowestTakeover, e.Rules.Grace))
 	count(r.events[worker.EventEviction],
 		fmt.Sprintf("evictions; locks were held for up to %s (bound %s)", verdict.LongestHold, e.Rules.Lease+e.Rules.Grace))
@@ -44,6 +49,9 @@ func (r *run) summarize(w io.Writer, e *check.Evidence, verdict check.Report) {
 		count(verdict.LostOrders, "acknowledged orders")
 		count(verdict.LostIntents, "intents of sends")
 		count(verdict.MailsRepeated, "at-most-once mails sent again, under the same key")
+		count(verdict.LostSightings, "answers about steps and waits")
+		count(verdict.LostErasures, "erasures")
+		count(verdict.Straddlers, "workflows that were running, and may have lost waits or undos")
 	}
 
 	fmt.Fprintln(w, "\nRules")

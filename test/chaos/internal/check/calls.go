@@ -12,10 +12,11 @@ type try struct {
 }
 
 func (c *checker) checkCalls() {
-	intents := map[claim]int{}
+	intents := map[claim][]int{} // a job in a batch can have several under one token
 	for i, intent := range c.Intents {
-		intents[claim{intent.Job, intent.Token}] = i
-		c.owned("an intent", claim{intent.Job, intent.Token}, intent.Committed)
+		id := claim{intent.Job, intent.Token}
+		intents[id] = append(intents[id], i)
+		c.owned("an intent", id, intent.Committed)
 	}
 	sends := map[int64][]*Send{}
 	callOf := map[string]int64{}
@@ -35,7 +36,7 @@ func (c *checker) checkCalls() {
 	}
 	for _, o := range c.orders {
 		e := c.effects[o.Ref]
-		if e == nil || o.Kind != Charge && o.Kind != Mail {
+		if e == nil || o.Kind != Charge && o.Kind != Mail && o.Kind != Notice {
 			continue
 		}
 		if e.Receipt == 0 || !slices.ContainsFunc(sends[o.Ref], func(s *Send) bool { return s.Receipt == e.Receipt }) {
@@ -46,15 +47,17 @@ func (c *checker) checkCalls() {
 
 // withIntents returns the sends whose intent is on record, in the order of the intents: a frozen
 // worker's send can arrive after its successor's. Only a failover excuses a send without one.
-func (c *checker) withIntents(call []*Send, intents map[claim]int) (tries []try) {
+func (c *checker) withIntents(call []*Send, intents map[claim][]int) (tries []try) {
 	for _, s := range call {
 		id := claim{s.Job, s.Token}
 		// A failover can give a token out again, so the process and the time must fit too.
-		if i, found := intents[id]; found && c.leases[id] != nil && c.leases[id].pid == s.PID {
-			if in := c.Intents[i]; in.Key == s.Key && !in.Committed.Before(s.Began) && !in.Committed.After(s.Arrived) {
-				tries = append(tries, try{s, i})
-				continue
-			}
+		n := slices.IndexFunc(intents[id], func(i int) bool {
+			in := c.Intents[i]
+			return in.Key == s.Key && !in.Committed.Before(s.Began) && !in.Committed.After(s.Arrived)
+		})
+		if n >= 0 && c.leases[id] != nil && c.leases[id].pid == s.PID {
+			tries = append(tries, try{s, intents[id][n]})
+			continue
 		}
 		if c.mayBeLost(Span{s.Began, s.Arrived}) {
 			c.LostIntents++

@@ -25,13 +25,20 @@ const (
 	TimelyRecovery   Rule = "recovery in time"
 	LeasesKept       Rule = "leases kept with a starved pool"
 	NoHealthyJobDead Rule = "no healthy job dead"
+	OneResult        Rule = "one effect and one result, in jobs and outside"
+	WaitsKept        Rule = "every wait ended, with one outcome"
+	UndoneOnce       Rule = "every undo once"
+	BatchesFair      Rule = "no job charged for its batch"
+	ErasedForGood    Rule = "erased for good"
+	NothingPlain     Rule = "no secret stored in plain"
 	FaultsStruck     Rule = "every kind of fault struck"
 )
 
 // All lists the rules.
 var All = []Rule{
 	NothingLost, NothingInvented, NoEffectTwice, MoneyConserved, OneOwner, NoStaleWrite, OneKey, DoubtRecorded,
-	UniqueJobs, OneJobPerTick, LimitsKept, TimelyRecovery, LeasesKept, NoHealthyJobDead, FaultsStruck,
+	UniqueJobs, OneJobPerTick, LimitsKept, TimelyRecovery, LeasesKept, NoHealthyJobDead,
+	OneResult, WaitsKept, UndoneOnce, BatchesFair, ErasedForGood, NothingPlain, FaultsStruck,
 }
 
 // Report is the verdict on a run, with counts that show how much was put to the test.
@@ -45,6 +52,12 @@ type Report struct {
 	// These count what promotions of a lagging standby cost: acknowledged orders, the intents
 	// behind sends, and mails that went out again for want of one.
 	LostOrders, LostIntents, MailsRepeated int
+	// LostSightings and LostErasures count the answers and the erasures that such a promotion took back.
+	LostSightings, LostErasures int
+	// Straddlers counts the workflows that kept a lease through such a promotion.
+	Straddlers int
+	// Timeouts counts the waits for a signal that timed out, and Undone the sagas that had an undo.
+	Timeouts, Undone int
 	// SlowestTakeover counts from the end of a lease, and LongestHold from the fault, in working time.
 	SlowestTakeover, LongestHold time.Duration
 }
@@ -68,6 +81,11 @@ type checker struct {
 	orders  map[int64]*Order
 	leases  map[claim]*lease
 	effects map[int64]*Effect // by Ref
+	steps   map[stepID]*Step
+	// endings holds the transitions of workflows' jobs into and out of the states dead and cancelled.
+	endings map[int64][]*Transition
+	// straddlers are the workflows that kept a lease through the loss of commits.
+	straddlers map[int64]bool
 }
 
 // Check applies every rule.
@@ -75,16 +93,19 @@ func Check(e *Evidence) Report {
 	c := &checker{
 		Evidence: e, Report: Report{Violations: map[Rule][]string{}},
 		jobs: map[int64]*Job{}, orders: map[int64]*Order{}, leases: map[claim]*lease{}, effects: map[int64]*Effect{},
+		steps: map[stepID]*Step{}, endings: map[int64][]*Transition{}, straddlers: map[int64]bool{},
 	}
 	for i := range e.Jobs {
 		c.jobs[e.Jobs[i].ID] = &e.Jobs[i]
 	}
-	// These two come first, since they fill the maps that the others read.
+	// These come first, since they fill the maps that the others read.
 	c.checkOrders()
 	c.checkOwners()
+	c.checkEffects()
+	c.checkSteps()
+	c.findStraddlers()
 
 	c.checkBatches()
-	c.checkEffects()
 	c.checkMoney()
 	c.checkCalls()
 	c.checkUnique()
@@ -94,6 +115,11 @@ func Check(e *Evidence) Report {
 	c.checkRecovery()
 	c.checkStarvations()
 	c.checkDeaths()
+	c.checkCharges()
+	c.checkSightings()
+	c.checkWorkflows()
+	c.checkErasures()
+	c.checkSecret()
 	c.checkFaults()
 	return c.Report
 }
@@ -116,6 +142,12 @@ func (c *checker) fail(rule Rule, format string, args ...any) {
 // mayBeLost reports whether a commit made during s may have gone with a failover.
 func (c *checker) mayBeLost(s Span) bool {
 	return slices.ContainsFunc(c.Losses, func(loss Span) bool { return !s.To.Before(loss.From) && !s.From.After(loss.To) })
+}
+
+// straddles reports whether a lease's claim reached a standby, and its end did not. Its handler can go
+// on after the promotion, without what it committed meanwhile.
+func (c *checker) straddles(l *lease) bool {
+	return l != nil && slices.ContainsFunc(c.Cuts, func(cut time.Time) bool { return l.began.Before(cut) && l.ended.After(cut) })
 }
 
 func (c *checker) kind(job int64) string {

@@ -110,9 +110,9 @@ func sound() *story {
 	s := &story{Evidence{
 		Rules: Rules{
 			Accounts: 2, OpeningBalance: 100, Lease: 3 * time.Second, Grace: 5 * time.Second, Backoff: 3 * time.Second,
-			Beat: time.Second, Concurrency: 2, KeyConcurrency: 1, Rate: 10, Burst: 2,
+			Beat: time.Second, Nap: time.Second, Concurrency: 2, KeyConcurrency: 1, Rate: 10, Burst: 2,
 		},
-		Tables: Tables{Balances: map[int32]int64{0: 70, 1: 130}},
+		Tables: Tables{Balances: map[int32]int64{0: 70, 1: 130}, Plain: slices.Clone(controls)},
 		Notes: Notes{
 			Batches: []Batch{{ID: 1, Acknowledged: true, Span: Span{at(0), at(0)}}},
 			Beats:   make([][]time.Time, 1), Struck: map[string]int{"SIGKILL": 1}, Calm: at(0),
@@ -259,7 +259,10 @@ var plants = []plant{
 		s.lease(spare, 1, 16, 19, "queued")
 		s.Transitions[len(s.Transitions)-1].Event = eventReaped
 	}},
-	{"a refused connection spends an attempt", NoHealthyJobDead, "server refused", func(s *story) { _, end := s.span(charge, 1); end.Refused = true }},
+	{"a refused connection spends an attempt", NoHealthyJobDead, "server refused", func(s *story) {
+		s.charge(charge)
+		s.Failures = []Failure{{Job: charge, Token: 1, At: at(1.9), Refused: true}}
+	}},
 	{"renewals stop when the pool is starved", LeasesKept, "run out", func(s *story) { s.starve(17, 21) }},
 	{"renewals stop later on", LeasesKept, "run out", func(s *story) { s.starve(15.5, 19.5) }},
 
@@ -269,6 +272,7 @@ var plants = []plant{
 
 func TestEveryPlantedViolationIsCaught(t *testing.T) {
 	t.Parallel()
+	plants := slices.Concat(plants, featurePlants())
 	for _, p := range plants {
 		t.Run(p.name, func(t *testing.T) {
 			t.Parallel()

@@ -15,7 +15,38 @@ const (
 	Posting  = "posting"  // is ordered by its key
 	Tick     = "tick"     // is scheduled every second
 	Poison   = "poison"   // kills its process, and has no order
+	Meter    = "meter"    // runs in batches
+	Notice   = "notice"   // runs in batches, and calls the provider that Charge calls
+	Journey  = "journey"  // sleeps, and waits for a signal and for two children
+	Part     = "part"     // is the child of a journey, and has no order
+	Saga     = "saga"     // registers two undos
+	Undo     = "undo"     // takes back a step of a saga, and has no order
+	Payment  = "payment"  // shares a step with HTTP requests and with callers outside jobs
+	Profile  = "profile"  // has a tag, which is erased
 )
+
+// The keys of orders that are meant to go another way.
+const (
+	Impatient = "impatient" // a journey whose wait for the signal has a timeout
+	Doomed    = "doomed"    // a saga that gives up after its steps
+)
+
+// The names of steps. Those that end in a hyphen are followed by 0 or 1.
+const (
+	StepStart    = "start"    // of a journey, before its sleep
+	StepSlept    = "slept"    // after that sleep
+	StepPart     = "part-"    // by a child; the first sends its value as the signal
+	StepSignal   = "signal"   // holds the signal's payload, or zero for a timeout
+	StepChildren = "children" // holds the sum of the children's results
+	StepDo       = "do-"      // of a saga
+	StepUndo     = "undo-"    // holds the value that the undo found for its step, or zero
+	StepPay      = "pay"      // is shared by all who deliver a payment
+	StepRequest  = "request"  // belongs to one HTTP request
+	StepProfile  = "profile"  // has a result to erase
+)
+
+// Secret is in args, results, payloads, errors and responses, all of which must be stored encrypted.
+const Secret = "the-planted-secret"
 
 // Evidence is all that is known of a run. Every time in it is from one machine's clock.
 type Evidence struct {
@@ -37,6 +68,8 @@ type Rules struct {
 	Lease, Grace, Backoff time.Duration
 	// Beat is what one of a witness's beats counts for.
 	Beat time.Duration
+	// Nap is how long a journey sleeps.
+	Nap time.Duration
 	// These are the limits of Export. Rate is in starts a second.
 	Concurrency, KeyConcurrency, Rate, Burst int
 }
@@ -49,6 +82,11 @@ type Tables struct {
 	Effects     []Effect
 	Transitions []Transition // oldest first
 	Intents     []Intent     // oldest first
+	Steps       []Step
+	// Plain names the tables that hold Secret as text or as bytes.
+	Plain []string
+	// Remains lists the data of profiles that is still stored.
+	Remains []Remnant
 }
 
 // Order is a piece of work that the application asked for. Orders with one Ref want one effect.
@@ -80,6 +118,23 @@ type Effect struct {
 	Committed       time.Time
 }
 
+// Step is a row that was written through the ledger on the way to an order's effect. Job is zero
+// outside a job. Unless its name says otherwise, Value differs each time that the step's function runs.
+type Step struct {
+	Ref        int64
+	Name       string
+	Job, Token int64
+	PID        int
+	Value      int64
+	Committed  time.Time
+}
+
+// Remnant is data of the profile Ref in one of Fencepost's tables.
+type Remnant struct {
+	Ref   int64
+	Table string
+}
+
 // Transition is a change of a job's state, by a statement that began at Asked and made it at At.
 type Transition struct {
 	Job, Token int64
@@ -92,8 +147,8 @@ type Transition struct {
 	Event string
 	// Spent is true if the job has no attempt left.
 	Spent bool
-	// Refused is true if the attempt was spent because the server had no connection to give.
-	Refused bool
+	// Charged is true if the attempt was spent on an error of the handler.
+	Charged bool
 }
 
 // Intent is a committed intent to make a call. Was is the call's state before, if it had one.
@@ -121,9 +176,17 @@ type Send struct {
 // Notes is what the run wrote down as it went.
 type Notes struct {
 	Batches []Batch
+	// Sightings are the values that handlers and clients were given for steps.
+	Sightings []Sighting
+	Failures  []Failure
+	Erasures  []Erasure
+	// Unanswered holds the Refs of deliveries and erasures that were given up.
+	Unanswered []int64
 	// Losses are the spans in which commits may be gone, because a standby that lacked them was promoted.
 	Losses []Span
-	Kills  []Kill
+	// Cuts are the moments, one in each of those spans, after which nothing reached the standby.
+	Cuts  []time.Time
+	Kills []Kill
 	// Holds are the spans in which a dead or frozen worker's transaction was seen to stay open.
 	Holds []Span
 	// Starvations are the times that a handler took all of its worker's connections.
@@ -152,6 +215,33 @@ type Batch struct {
 	Orders int
 	Span
 	Acknowledged, RolledBack bool
+}
+
+// Sighting is the Value that someone was given for a step, or for the wait that the step records.
+type Sighting struct {
+	Ref   int64
+	Name  string
+	Value int64
+	Span
+}
+
+// Failure is an error that a handler had for one job. That of a whole batch is not one.
+type Failure struct {
+	Job, Token int64
+	At         time.Time
+	// Refused is true if the server had no connection to give.
+	Refused bool
+}
+
+// Erasure is the erasure of a profile. Its span runs from a request for the profile, through the
+// erasure, to the replays of that request and of the job's step.
+type Erasure struct {
+	Ref int64
+	Span
+	// Done is when the erasure was reported complete.
+	Done time.Time
+	// Ran is true if the replay of the step ran its function, and Revealed if either replay gave a result.
+	Ran, Revealed bool
 }
 
 // Starvation is a span in which the handler of a job held every connection of its worker's pool.

@@ -24,7 +24,7 @@ func (c *checker) checkOwners() {
 		case t.Event == eventReaped && t.At.Before(t.Expires):
 			c.fail(OneOwner, "job %d was taken at %s from a lease that ran until %s", t.Job, clock(t.At), clock(t.Expires))
 		// Operators retry dead jobs, which would otherwise hide a death without cause.
-		case t.State == "dead" && !t.Spent && (t.Event != "in_doubt" || c.kind(t.Job) != Mail):
+		case t.State == "dead" && !t.Spent && c.key(t.Job) != Doomed && (t.Event != "in_doubt" || c.kind(t.Job) != Mail):
 			c.fail(NothingLost, "%s job %d died (%s) with attempts left", c.kind(t.Job), t.Job, t.Event)
 		}
 		tokens[t.Job] = t.Token
@@ -55,6 +55,13 @@ func (c *checker) owned(what string, id claim, committed time.Time) *lease {
 			what, id.job, clock(committed), id.token, clock(l.ended))
 	}
 	return l
+}
+
+// written is owned for a row that names the process that wrote it.
+func (c *checker) written(what string, id claim, pid int, committed time.Time) {
+	if l := c.owned(what, id, committed); l != nil && l.pid != pid {
+		c.fail(NoStaleWrite, "process %d wrote for job %d under token %d, which was given to process %d", pid, id.job, id.token, l.pid)
+	}
 }
 
 // lastLease describes a job's last lease, for a message.

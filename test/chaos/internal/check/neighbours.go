@@ -2,7 +2,7 @@ package check
 
 import "slices"
 
-// checkDeaths wants no job to die of a crash that it shared, or of a connection that the server refused.
+// checkDeaths wants no job to die of a crash that it shared.
 func (c *checker) checkDeaths() {
 	reaped := map[int][]*lease{} // by process
 	for _, t := range c.Transitions {
@@ -11,9 +11,6 @@ func (c *checker) checkDeaths() {
 		}
 	}
 	for _, t := range c.Transitions {
-		if t.Refused {
-			c.fail(NoHealthyJobDead, "%s job %d was charged an attempt for a connection that the server refused", c.kind(t.Job), t.Job)
-		}
 		l := c.leases[claim{t.Job, t.Token}]
 		if l == nil || t.State != "dead" || t.Event != eventReaped {
 			continue
@@ -23,6 +20,33 @@ func (c *checker) checkDeaths() {
 			if held(l) && slices.ContainsFunc(reaped[k.PID], func(other *lease) bool { return other != l && held(other) }) {
 				c.fail(NoHealthyJobDead, "%s job %d died of the end of process %d at %s, which other jobs shared", c.kind(t.Job), t.Job, k.PID, clock(k.At))
 			}
+		}
+	}
+}
+
+// checkCharges wants no attempt spent on a connection that the server refused, on a wait, or on the
+// failure of a whole batch. The errors in the database are encrypted, so it asks the handlers.
+func (c *checker) checkCharges() {
+	failures := map[claim]Failure{} // the last of each claim
+	for _, f := range c.Failures {
+		// A failover can give a token out again, so the time must fit too.
+		if l := c.leases[claim{f.Job, f.Token}]; l != nil && !f.At.Before(l.began) && !f.At.After(l.ended) {
+			failures[l.claim] = f
+		}
+	}
+	for _, t := range c.Transitions {
+		if !t.Charged {
+			continue
+		}
+		switch f, failed := failures[claim{t.Job, t.Token}]; {
+		case f.Refused:
+			c.fail(NoHealthyJobDead, "%s job %d was charged an attempt for a connection that the server refused", c.kind(t.Job), t.Job)
+		// An attempt whose effects were lost fails instead of completing.
+		case failed, c.straddles(c.leases[claim{t.Job, t.Token}]):
+		case c.kind(t.Job) == Journey:
+			c.fail(WaitsKept, "job %d, token %d was charged an attempt, and had only waited", t.Job, t.Token)
+		case c.kind(t.Job) == Meter, c.kind(t.Job) == Notice:
+			c.fail(BatchesFair, "%s job %d, token %d was charged an attempt, and had no error of its own", c.kind(t.Job), t.Job, t.Token)
 		}
 	}
 }

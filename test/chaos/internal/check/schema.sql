@@ -16,6 +16,8 @@ CREATE TABLE chaos.orders (
     amount     bigint NOT NULL
 );
 
+CREATE INDEX ON chaos.orders (job_id);
+
 -- Written by handlers, inside ledger.Once.
 CREATE TABLE chaos.effects (
     ref     bigint NOT NULL,
@@ -24,6 +26,20 @@ CREATE TABLE chaos.effects (
     pid     integer NOT NULL,
     receipt bigint NOT NULL
 );
+
+-- Written through the ledger too, by workflows, HTTP requests and other callers.
+CREATE TABLE chaos.steps (
+    ref    bigint NOT NULL,
+    name   text NOT NULL,
+    job_id bigint NOT NULL,
+    token  bigint NOT NULL,
+    pid    integer NOT NULL,
+    value  bigint NOT NULL
+);
+
+-- The search for the secret must find it in both of these.
+CREATE TABLE chaos.plain_text AS SELECT 'the-planted-secret'::text AS secret;
+CREATE TABLE chaos.plain_bytes AS SELECT 'the-planted-secret'::bytea AS secret;
 
 -- The rest is an audit trail, which commits or is lost with what it describes.
 CREATE TABLE chaos.transitions (
@@ -39,17 +55,17 @@ CREATE TABLE chaos.transitions (
     run_at     timestamptz NOT NULL,
     event      text,
     spent      boolean NOT NULL,
-    refused    boolean NOT NULL
+    charged    boolean NOT NULL
 );
 
 CREATE FUNCTION chaos.note_transition() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO chaos.transitions (job_id, token, was, state, owner, expires_at, run_at, event, spent, refused)
+    INSERT INTO chaos.transitions (job_id, token, was, state, owner, expires_at, run_at, event, spent, charged)
     VALUES (NEW.id, NEW.fencing_token, OLD.state, NEW.state, coalesce(NEW.lease_owner, OLD.lease_owner), OLD.lease_expires_at,
         NEW.run_at, CASE WHEN NEW.history IS DISTINCT FROM OLD.history THEN NEW.history -> -1 ->> 'event' END,
         NEW.attempt >= NEW.max_attempts,
         coalesce(NEW.history IS DISTINCT FROM OLD.history AND NEW.attempt >= OLD.attempt
-            AND NEW.history -> -1 ->> 'message' LIKE '%SQLSTATE 53300%', false));
+            AND NEW.history -> -1 ->> 'event' = 'error', false));
     RETURN NULL;
 END
 $$;

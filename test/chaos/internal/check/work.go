@@ -24,14 +24,22 @@ func (c *checker) checkOrders() {
 		if j.Kind == Poison {
 			continue
 		}
-		if j.State != "completed" {
+		if j.State != "completed" && !c.cutShort(j.ID) {
 			c.fail(NothingLost, "%s job %d ended %s", j.Kind, j.ID, j.State)
 		}
-		if j.Tick == 0 && c.orders[j.ID] == nil {
+		if j.Tick == 0 && c.orders[j.ID] == nil && j.Kind != Part && j.Kind != Undo {
 			c.fail(NothingInvented, "%s job %d has no order", j.Kind, j.ID)
 		}
 	}
 }
+
+// cutShort reports whether a job was undone or erased, and so need not have its effect.
+func (c *checker) cutShort(job int64) bool {
+	j := c.jobs[job]
+	return j != nil && (j.Kind == Saga && ended(j.State) || j.Kind == Profile && j.State == "cancelled")
+}
+
+func ended(state string) bool { return state == "dead" || state == "cancelled" }
 
 // checkBatches compares what the application was told with what the database kept.
 func (c *checker) checkBatches() {
@@ -72,12 +80,10 @@ func (c *checker) checkEffects() {
 		if wanted[e.Ref] == 0 {
 			c.fail(NothingInvented, "effect %d of job %d has no order", e.Ref, e.Job)
 		}
-		if l := c.owned("an effect", claim{e.Job, e.Token}, e.Committed); l != nil && l.pid != e.PID {
-			c.fail(NoStaleWrite, "process %d wrote for job %d under token %d, which was given to process %d", e.PID, e.Job, e.Token, l.pid)
-		}
+		c.written("an effect", claim{e.Job, e.Token}, e.PID, e.Committed)
 	}
 	for ref, job := range wanted {
-		if c.effects[ref] == nil {
+		if c.effects[ref] == nil && !c.cutShort(job) {
 			c.fail(NothingLost, "effect %d of %s job %d is missing%s", ref, c.kind(job), job, c.lastLease(job))
 		}
 	}
