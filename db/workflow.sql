@@ -86,6 +86,17 @@ WHERE c.ctid = ANY (ARRAY(
     SELECT o.ctid FROM fencepost.job_checks o
     WHERE o.job_id = ANY (sqlc.arg(ids)::bigint[]) AND o.key IS NOT NULL FOR UPDATE SKIP LOCKED));
 
+-- name: WakeForLostWaits :exec
+-- Follows Fail. A failover can keep a job's claim and lose a wait that its handler then
+-- opened. Nothing would end that wait, so the job runs again and opens it anew.
+UPDATE fencepost.jobs j SET run_at = statement_timestamp()
+WHERE j.ctid = ANY (ARRAY(
+    SELECT lost.version FROM (SELECT unnest(sqlc.arg(ids)::bigint[]) AS id, unnest(sqlc.arg(keys)::text[]) AS key) open, LATERAL (
+        SELECT o.ctid::tid AS version FROM fencepost.jobs o WHERE o.id = open.id AND o.suspended_token = o.fencing_token
+            AND (SELECT true FROM fencepost.waits w WHERE w.job_id = open.id AND w.key = open.key) IS NULL
+        FOR NO KEY UPDATE SKIP LOCKED
+    ) lost)) AND j.run_at > statement_timestamp();
+
 -- name: RunJobChecks :one
 SELECT fencepost.run_checks(sqlc.arg(batch)::integer)::boolean AS more;
 

@@ -93,6 +93,24 @@ func TestP11ASignalBetweenTheLookAndTheSuspensionIsNotMissed(t *testing.T) {
 	e.WantJob(id, "running attempt=1 token=2")
 }
 
+func TestAWaitThatAFailoverLostIsOpenedAgain(t *testing.T) {
+	e := newEnv(t)
+	e.handle(func(ctx context.Context, job harness.Job) error {
+		err := e.awaitPayment(ctx, job)
+		if job.FencingToken == 1 {
+			_, lossErr := e.DB.Exec(ctx, `DELETE FROM fencepost.subscriptions; DELETE FROM fencepost.signals; DELETE FROM fencepost.waits`)
+			return errors.Join(err, lossErr)
+		}
+		return err
+	})
+	id := e.Enqueue()
+	e.drain()
+	e.wantWaiting(id)
+	e.send(e.DB, "t", 42, workflow.Sent{})
+	e.drain()
+	e.wantNotes("paid 42")
+}
+
 func TestP11ASignalWhileTheJobsRowIsLockedIsNotMissed(t *testing.T) {
 	e := newEnv(t)
 	id := e.Enqueue()

@@ -14,6 +14,7 @@ type outcomeBatch struct {
 	complete store.CompleteParams
 	fail     store.FailParams
 	progress store.StoreProgressParams
+	waits    store.WakeForLostWaitsParams
 	// bytes is the size of the results.
 	bytes int
 
@@ -30,6 +31,11 @@ func (b *outcomeBatch) add(p pending) {
 		out := p.Outcome
 		out.Message = p.Env().Keys.EncryptText(out.Message)
 		addFailure(&b.fail, p.Claim, out)
+		if out.Reason == job.ReasonWaiting {
+			for _, w := range p.Waits.ListOpen() {
+				b.waits.Ids, b.waits.Keys = append(b.waits.Ids, p.JobID), append(b.waits.Keys, w.Key)
+			}
+		}
 		return
 	}
 	c := &b.complete
@@ -83,7 +89,9 @@ func (b *outcomeBatch) steps(ctx context.Context) (steps []store.Step) {
 		})
 	}
 	if len(b.fail.SuspendedJobs) > 0 {
-		steps = append(steps, func(q *store.Queries) error { return q.CheckSuspended(ctx, b.fail.SuspendedJobs) })
+		steps = append(steps,
+			func(q *store.Queries) error { return q.CheckSuspended(ctx, b.fail.SuspendedJobs) },
+			func(q *store.Queries) error { return q.WakeForLostWaits(ctx, b.waits) })
 	}
 	return steps
 }

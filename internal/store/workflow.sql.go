@@ -463,3 +463,25 @@ func (q *Queries) Wait(ctx context.Context, arg WaitParams) (WaitRow, error) {
 	)
 	return i, err
 }
+
+const wakeForLostWaits = `-- name: WakeForLostWaits :exec
+UPDATE fencepost.jobs j SET run_at = statement_timestamp()
+WHERE j.ctid = ANY (ARRAY(
+    SELECT lost.version FROM (SELECT unnest($1::bigint[]) AS id, unnest($2::text[]) AS key) open, LATERAL (
+        SELECT o.ctid::tid AS version FROM fencepost.jobs o WHERE o.id = open.id AND o.suspended_token = o.fencing_token
+            AND (SELECT true FROM fencepost.waits w WHERE w.job_id = open.id AND w.key = open.key) IS NULL
+        FOR NO KEY UPDATE SKIP LOCKED
+    ) lost)) AND j.run_at > statement_timestamp()
+`
+
+type WakeForLostWaitsParams struct {
+	Ids  []int64
+	Keys []string
+}
+
+// Follows Fail. A failover can keep a job's claim and lose a wait that its handler then
+// opened. Nothing would end that wait, so the job runs again and opens it anew.
+func (q *Queries) WakeForLostWaits(ctx context.Context, arg WakeForLostWaitsParams) error {
+	_, err := q.db.Exec(ctx, wakeForLostWaits, arg.Ids, arg.Keys)
+	return err
+}

@@ -9,6 +9,10 @@ func workflowGuards() []guard {
 	everyEnding := inWorkflow("TestP12EachUndoRunsOnceNewestFirstWhoeverEndsTheJob")
 	undone := inWorkflow("TestP12AnotherJobDoesNotReplayUndoneWorkAsDone")
 	return []guard{
+		{"workflow: a wait that a failover lost", inWorkflow("TestAWaitThatAFailoverLostIsOpenedAgain"),
+			query("WakeForLostWaits").replace("j.run_at > statement_timestamp()", "false")},
+		{"workflow: an undo that misses its step's scope", inWorkflow("TestAnUndoThatMissesItsStepsScopeDiesAndSaysSo"),
+			goFunc("workflow", "Happened").replace("err == nil && !happened", "false")},
 		{"workflow: a swallowed wait", inWorkflow("TestWhatAHandlerDoesWithASuspension"),
 			goFunc("internal/execute", "Attempt.classify").replace("waiting && err == nil", "false")},
 		{"workflow: a real error beside a wait", inWorkflow("TestWhatAHandlerDoesWithASuspension"),
