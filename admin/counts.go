@@ -38,11 +38,13 @@ type queueCounts struct {
 	cells map[cell]tally
 	// partial holds what was not counted to the end. An empty kind or queue stands for all.
 	partial map[cell]bool
+	// keyed is the part of cells whose jobs have a limit key. Counting it again would not add up while workers claim.
+	keyed []store.AdminCountLimitedRow
 }
 
 // countJobs counts up to a budget, and fills in from a sample where that ran out.
 func countJobs(ctx context.Context, q *store.Queries) (queueCounts, error) {
-	c := queueCounts{map[cell]tally{}, map[cell]bool{}}
+	c := queueCounts{cells: map[cell]tally{}, partial: map[cell]bool{}}
 	queued, err := q.AdminCountQueued(ctx, store.AdminCountQueuedParams{MostLanes: mostLanes, Budget: budget})
 	if err != nil {
 		return c, err
@@ -54,11 +56,11 @@ func countJobs(ctx context.Context, q *store.Queries) (queueCounts, error) {
 			c.add(r, laterCells(r.Kind, r.Queue)...)
 		}
 	}
-	limited, err := q.AdminCountLimited(ctx, store.AdminCountLimitedParams{MostLanes: mostLanes, Budget: budget})
+	c.keyed, err = q.AdminCountLimited(ctx, store.AdminCountLimitedParams{MostLanes: mostLanes, Budget: budget})
 	if err != nil {
 		return c, err
 	}
-	for _, r := range limited {
+	for _, r := range c.keyed {
 		c.add(countRow(r), slices.Concat(queuedCells(r.Kind, r.Queue), queuedCells(r.Kind, ""))...)
 	}
 	rest, err := q.AdminCountRest(ctx, budget)

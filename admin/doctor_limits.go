@@ -31,7 +31,6 @@ func (c queueCounts) byClaimingQueue(ctx context.Context, q *store.Queries) (que
 	if err != nil {
 		return c, err
 	}
-	keyed, err := q.AdminCountLimited(ctx, store.AdminCountLimitedParams{MostLanes: mostLanes, Budget: budget})
 	moved := queueCounts{cells: map[cell]tally{}}
 	add := func(at cell, t tally, n int64) {
 		if n > 0 {
@@ -44,16 +43,16 @@ func (c queueCounts) byClaimingQueue(ctx context.Context, q *store.Queries) (que
 		}
 		var following int64
 		if k := slices.IndexFunc(kinds, func(k store.DeclaredKindsRow) bool { return k.Name == at.kind }); k >= 0 {
-			i := slices.IndexFunc(keyed, func(r store.AdminCountLimitedRow) bool { return cell{r.Kind, r.Queue, r.Class} == at })
+			i := slices.IndexFunc(c.keyed, func(r store.AdminCountLimitedRow) bool { return cell{r.Kind, r.Queue, r.Class} == at })
 			switch {
-			case kinds[k].Limited || i >= 0 && keyed[i].Capped:
+			case kinds[k].Limited || i >= 0 && c.keyed[i].Capped:
 				following = t.N
 			case i >= 0:
-				following = keyed[i].Jobs
+				following = c.keyed[i].Jobs
 			}
 			add(cell{at.kind, kinds[k].Queue, StatusDue}, t, following)
 		}
 		add(at, t, t.N-following)
 	}
-	return moved, err
+	return moved, nil
 }
