@@ -37,8 +37,9 @@ func (a *Attempt) reportMissingKey(err error) {
 
 func (a *Attempt) logRarely(level slog.Level, event string, attrs ...slog.Attr) {
 	logged, about := &a.execution.Load().runner.logged, [2]string{event, a.Kind}
-	if last, ok := logged.Load(about); !ok || time.Since(last.(time.Time)) >= repeatAfter {
-		logged.Store(about, time.Now())
+	now := time.Now()
+	last, before := logged.LoadOrStore(about, now)
+	if !before || now.Sub(last.(time.Time)) >= repeatAfter && logged.CompareAndSwap(about, last, now) {
 		a.Log(a.Context(), level, event, attrs...)
 	}
 }
