@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fencepost-go/fencepost/dashboard"
+	"github.com/fencepost-go/fencepost/internal/testkit/harness"
 )
 
 var storedJobs = flag.Int("jobs", 5_000_000, "how many jobs BenchmarkPages stores, at least 10,000")
@@ -77,22 +78,27 @@ FROM generate_series(10, $1::bigint, 10) i`
 
 func (s *site) load(jobs int) {
 	const chunk = 250_000
-	s.exec("ALTER TABLE fencepost.jobs DISABLE TRIGGER USER") // no worker is there to be woken
+	// Unlike s.exec, it has no deadline: one statement can take minutes.
+	exec := func(sql string, args ...any) {
+		_, err := s.pool.Exec(s.t.Context(), sql, args...)
+		harness.Must(s.t, err)
+	}
+	exec("ALTER TABLE fencepost.jobs DISABLE TRIGGER USER") // no worker is there to be woken
 	for first := 1; first <= jobs; first += chunk {
 		last := min(first+chunk-1, jobs)
-		s.exec(loadJobs, first, last, jobs)
-		s.exec(loadLedger, first, last)
+		exec(loadJobs, first, last, jobs)
+		exec(loadLedger, first, last)
 	}
-	s.exec(`INSERT INTO fencepost.activity SELECT date_trunc('minute', now()) - m * interval '1 minute', 'queue-' || q, 700 + m % 90, m % 7
+	exec(`INSERT INTO fencepost.activity SELECT date_trunc('minute', now()) - m * interval '1 minute', 'queue-' || q, 700 + m % 90, m % 7
 			FROM generate_series(-60, 1440) m, generate_series(0, 7) q;
 		INSERT INTO fencepost.workers (id, expires_at, host, pid, pool_id, kinds, queues, concurrency, running, stuck)
 		SELECT 'worker-' || w, now() + interval '1 day', 'host', w, w, ARRAY(SELECT 'kind-' || generate_series(0, 15)), '{}', 25, 25, 0
 		FROM generate_series(1, 20) w`)
-	s.exec("INSERT INTO fencepost.job_tags (tag, job_id) SELECT unnest(tags), id FROM fencepost.jobs ORDER BY 1, 2")
+	exec("INSERT INTO fencepost.job_tags (tag, job_id) SELECT unnest(tags), id FROM fencepost.jobs ORDER BY 1, 2")
 	for _, rows := range []string{loadAudit, loadWorkflows, loadSchedules} {
-		s.exec(rows, jobs)
+		exec(rows, jobs)
 	}
-	s.exec("VACUUM ANALYZE")
+	exec("VACUUM ANALYZE")
 }
 
 // benchmarkedPages names an address for each page, and for each way that a page reads the database.
