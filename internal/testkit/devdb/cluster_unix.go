@@ -31,6 +31,7 @@ type cluster struct {
 	release  func() // lets go of cached
 	settings map[string]string
 	password string
+	fast     bool
 	port     int
 	version  string
 
@@ -47,7 +48,7 @@ func startClusterWith(ctx context.Context, opts Options, bin binaries, password 
 	if err != nil {
 		return nil, err
 	}
-	c := &cluster{box: box, bin: bin.dir, cached: bin.cached, release: bin.cached.hold(), settings: opts.settings(), password: password}
+	c := &cluster{box: box, bin: bin.dir, cached: bin.cached, release: bin.cached.hold(), settings: opts.settings(), password: password, fast: opts.Fast}
 	if err := c.create(ctx, bin.relocatable); err != nil {
 		c.remove()
 		return nil, err
@@ -106,15 +107,23 @@ func (c *cluster) copyPrograms() error {
 
 func (c *cluster) path(name string) string { return filepath.Join(c.box.dir, name) }
 
-func (c *cluster) initdb(ctx context.Context) error {
-	if err := os.WriteFile(c.path("password"), []byte(c.password+"\n"), 0o600); err != nil {
+func (c *cluster) initdb(ctx context.Context) (err error) {
+	method, stored := "scram-sha-256", c.password
+	if c.fast {
+		// The server checks the password itself, since lib/pq refuses a SCRAM exchange with so few iterations.
+		method = "password"
+		if stored, err = quickVerifier(c.password); err != nil {
+			return err
+		}
+	}
+	if err := os.WriteFile(c.path("password"), []byte(stored+"\n"), 0o600); err != nil {
 		return err
 	}
 	if err := c.box.handOver(c.path("password"), c.box.dir); err != nil {
 		return err
 	}
 	cmd := c.box.command(filepath.Join(c.bin, "initdb"), "--pgdata", c.path("data"), "--username=postgres",
-		"--auth=scram-sha-256", "--pwfile", c.path("password"), "--encoding=UTF8", "--locale=C", "--no-sync")
+		"--auth", method, "--pwfile", c.path("password"), "--encoding=UTF8", "--locale=C", "--no-sync")
 	return c.run(ctx, cmd)
 }
 

@@ -39,7 +39,7 @@ var ErrShared = errors.New("devdb: the server at DATABASE_URL is not ours to res
 
 // Options says what kind of server is wanted. The zero value is any server, at default durability.
 type Options struct {
-	// Fast turns fsync off. It has no effect on the server at DATABASE_URL.
+	// Fast turns fsync off and makes connecting cheap. It has no effect on the server at DATABASE_URL.
 	Fast bool
 	// Private ignores DATABASE_URL, so that the caller may crash or restart the server.
 	Private bool
