@@ -26,8 +26,8 @@ const (
 	actionRefused    = "answer_refused"
 )
 
-// AnswersSince returns the answers that were given after the call's UpdatedAt was t.
-func (e Effect) AnswersSince(t time.Time) []Resolution {
+// answersSince returns the answers that were given after the call's UpdatedAt was t.
+func (e Effect) answersSince(t time.Time) []Resolution {
 	return slices.DeleteFunc(slices.Clone(e.Resolutions), func(r Resolution) bool { return !r.At.After(t) })
 }
 
@@ -36,7 +36,7 @@ func (a Answer) about(e Effect, named string) string {
 	if named != "" {
 		return named
 	}
-	if later := e.AnswersSince(a.IfUpdatedAt); len(later) > 0 && !a.IfUpdatedAt.IsZero() {
+	if later := e.answersSince(a.IfUpdatedAt); len(later) > 0 && !a.IfUpdatedAt.IsZero() {
 		return later[0].IdempotencyKey
 	}
 	return e.IdempotencyKey
@@ -69,7 +69,7 @@ func (r Resolution) summary() string {
 
 // meanwhile is the end of a refusal, which tells who has answered since the call was read.
 func (a Answer) meanwhile(e Effect) string {
-	later := e.AnswersSince(a.IfUpdatedAt)
+	later := e.answersSince(a.IfUpdatedAt)
 	if len(later) == 0 {
 		return ""
 	}

@@ -79,27 +79,6 @@ func Search(ctx context.Context, db DB, text, cursor string) (SearchResult, erro
 	})
 }
 
-// More goes on with the search for the same text, and adds the matches that r lacks. It does nothing once Next is empty.
-func (r *SearchResult) More(ctx context.Context, db DB, text string) error {
-	if r.Next == "" {
-		return nil
-	}
-	more, err := Search(ctx, db, text, r.Next)
-	if err != nil {
-		return err
-	}
-	// Only a first call's matches can come again.
-	jobs, effects := r.Jobs[:min(len(r.Jobs), maxLimit)], r.Effects[:min(len(r.Effects), maxLimit)]
-	r.Jobs = append(r.Jobs, slices.DeleteFunc(more.Jobs, func(m JobMatch) bool {
-		return slices.ContainsFunc(jobs, func(j JobMatch) bool { return j.ID == m.ID })
-	})...)
-	r.Effects = append(r.Effects, slices.DeleteFunc(more.Effects, func(m EffectMatch) bool {
-		return slices.ContainsFunc(effects, func(e EffectMatch) bool { return e.Scope == m.Scope && e.Key == m.Key })
-	})...)
-	r.Searched, r.Next = more.Searched, more.Next
-	return nil
-}
-
 // A searchCursor holds a position in each index that a search walks, or nil once it has reached the end of that.
 type searchCursor struct {
 	Jobs, Named, OfJobs, OfRequests *position

@@ -44,7 +44,7 @@ func (h *handler) askResolve(ctx context.Context, r *http.Request) (*question, e
 	}
 	switch {
 	case !seen.Equal(e.UpdatedAt):
-		askStale(q, r, e, outcome, e.AnswersSince(seen))
+		askStale(q, r, e, outcome, answersSince(e, seen))
 		return q, nil
 	case e.InProgress:
 		return nil, refuse(http.StatusConflict, "This call is being made now, by %s. Look again when it has ended.", writerName(e))
@@ -159,9 +159,13 @@ func (h *handler) resolve(ctx context.Context, r *http.Request) (string, error) 
 // answeredBefore reports whether this form's "did not happen" is already recorded. A worker makes the call again
 // within moments, so admin would refuse a second tap. If the call is in doubt again, that refusal is what the operator needs.
 func answeredBefore(r *http.Request, e admin.Effect, seen time.Time) bool {
-	since := e.AnswersSince(seen)
+	since := answersSince(e, seen)
 	return !e.InDoubt && len(since) == 1 && since[0].Outcome == admin.DidNotHappen &&
 		since[0].Operator == visitOf(r).user && since[0].Note == strings.TrimSpace(r.PostForm.Get("note"))
+}
+
+func answersSince(e admin.Effect, seen time.Time) []admin.Resolution {
+	return slices.DeleteFunc(slices.Clone(e.Resolutions), func(r admin.Resolution) bool { return !r.At.After(seen) })
 }
 
 // AnswerURL links to an answer about the call as this page shows it.

@@ -53,7 +53,7 @@ func (h *handler) search(ctx context.Context, r *http.Request) (view, error) {
 	var err error
 	v.SearchResult, err = admin.Search(ctx, h.pool, v.Text, cursor)
 	for start := time.Now(); err == nil && v.Resumed && v.Next != "" && len(v.Jobs)+len(v.Effects) == 0 && time.Since(start) < longSearch; {
-		err = v.More(ctx, h.pool, v.Text)
+		v.SearchResult, err = admin.Search(ctx, h.pool, v.Text, v.Next)
 	}
 	return v, v.keepInput(err)
 }

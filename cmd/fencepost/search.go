@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -41,11 +42,22 @@ func (a *app) searchCommand() *cobra.Command {
 
 func search(ctx context.Context, pool *pgxpool.Pool, text, cursor string, all bool) (admin.SearchResult, error) {
 	found, err := admin.Search(ctx, pool, text, cursor)
+	indexed := found // only the first call's matches can come again
 	for step := 1; err == nil && found.Next != ""; step++ {
 		if n := len(found.Jobs) + len(found.Effects); n >= maxListed || !all && (n >= 50 || step == searchSteps) {
 			break
 		}
-		err = found.More(ctx, pool, text)
+		more, err := admin.Search(ctx, pool, text, found.Next)
+		if err != nil {
+			return found, err
+		}
+		found.Jobs = append(found.Jobs, slices.DeleteFunc(more.Jobs, func(m admin.JobMatch) bool {
+			return slices.ContainsFunc(indexed.Jobs, func(j admin.JobMatch) bool { return j.ID == m.ID })
+		})...)
+		found.Effects = append(found.Effects, slices.DeleteFunc(more.Effects, func(m admin.EffectMatch) bool {
+			return slices.ContainsFunc(indexed.Effects, func(e admin.EffectMatch) bool { return e.Scope == m.Scope && e.Key == m.Key })
+		})...)
+		found.Searched, found.Next = more.Searched, more.Next
 	}
 	return found, err
 }
