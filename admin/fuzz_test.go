@@ -2,8 +2,11 @@ package admin
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
+	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -56,6 +59,52 @@ func FuzzAnswerResult(f *testing.F) {
 		}
 		if !sameJSON(a.Result, a.Result) {
 			t.Fatalf("a repeat of the answer %q would be taken for another", a.Result)
+		}
+	})
+}
+
+func FuzzSearchCursor(f *testing.F) {
+	for _, seed := range []string{`{"Jobs":{"i":7},"Searched":{"jobs":3}}`, `{"Named":{"s":"\u0000"}}`, `{"Jobs":null}`, "[]"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, inside []byte) {
+		c, err := openSearch(base64.RawURLEncoding.EncodeToString(inside))
+		if err != nil {
+			if !errors.Is(err, ErrInvalid) {
+				t.Fatalf("refused with %v, which is not ErrInvalid", err)
+			}
+			return
+		}
+		for _, at := range c.positions() {
+			if err := input.Text("the cursor's text", at.Kind+at.Lane+at.Scope+at.Key); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if _, err := json.Marshal(c); err != nil {
+			t.Fatalf("accepted %s, which cannot be written: %v", inside, err)
+		}
+	})
+}
+
+func FuzzSelectionIDs(f *testing.F) {
+	whole := Selection{}.of([]int64{1, 2, 3, 70, math.MaxInt64}).IDs
+	f.Add(whole, int64(5), 2)
+	f.Add(whole, int64(6), 0)
+	f.Add(whole[:7], int64(math.MaxInt64), -1)
+	f.Fuzz(func(t *testing.T, packed string, count int64, n int) {
+		s := Selection{IDs: packed, Count: count}
+		ids, err := s.ids()
+		first, rest := s.Split(n)
+		if err != nil {
+			if !errors.Is(err, ErrInvalid) || first != s {
+				t.Fatalf("refused with %v, and split into %+v", err, first)
+			}
+			return
+		}
+		head, headErr := first.ids()
+		tail, tailErr := rest.ids()
+		if err := errors.Join(headErr, tailErr); err != nil || !slices.Equal(slices.Concat(head, tail), ids) {
+			t.Fatalf("%v was split into %v and %v, %v", ids, head, tail, err)
 		}
 	})
 }

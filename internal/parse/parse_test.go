@@ -118,3 +118,19 @@ func FuzzWholeAgreesWithGo(f *testing.F) {
 		}
 	})
 }
+
+func FuzzRevision(f *testing.F) {
+	for _, seed := range []string{"rev-hb3k9x2m1c", " REV-1\r\n", "rev--1", "rev-1y2p0ij32e8e7", "2030-01-31T09:00:00.000001Z", "0001-01-01T00:00:00Z", ""} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		at, err := Revision(text)
+		if err != nil {
+			return
+		}
+		// The zero time would turn the check for a stale answer off, and an answer must be able to travel as JSON.
+		if _, err := at.MarshalJSON(); err != nil || at.IsZero() {
+			t.Fatalf("%q is the revision %s, %v", text, at, err)
+		}
+	})
+}

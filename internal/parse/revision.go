@@ -10,8 +10,9 @@ import (
 // Revision reads when a call last changed, as display.Revision writes it or as a time.
 func Revision(s string) (time.Time, error) {
 	digits, isWord := strings.CutPrefix(strings.ToLower(strings.TrimSpace(s)), "rev-")
-	if micros, err := strconv.ParseInt(digits, 36, 64); isWord && err == nil && micros > 0 {
-		return time.UnixMicro(micros).UTC(), nil
+	micros, err := strconv.ParseInt(digits, 36, 64)
+	if t := time.UnixMicro(micros).UTC(); isWord && err == nil && micros > 0 && t.Year() <= 9999 {
+		return t, nil
 	}
 	if t, err := Time(s); err == nil && !t.IsZero() {
 		return t, nil

@@ -85,3 +85,30 @@ func TestWhatAHandlerReturnsFitsItsOutline(t *testing.T) {
 		}
 	})
 }
+
+// FuzzCheck checks that a result which passes is one that the handler can decode.
+func FuzzCheck(f *testing.F) {
+	type charge struct {
+		ID    string    `json:"id"`
+		Paid  bool      `json:"paid"`
+		At    time.Time `json:"at"`
+		Lines []struct{ Name string }
+	}
+	for _, seed := range []string{`{"id":"ch_1"}`, `{"ID":"ch_1","paid":true,"at":"2030-01-31T09:00:00Z","lines":[{"name":"a"},null]}`, `{"id":1}`, `{"id":"ch_1"}0`, "null", "{"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, result []byte) {
+		if !json.Valid(result) || shape.Check(shape.Of[charge](), result) != nil {
+			return
+		}
+		// Check sees only the last of two members with one name, and so does this round trip.
+		var members map[string]any
+		err := json.Unmarshal(result, &members)
+		if last, _ := json.Marshal(members); err == nil {
+			err = json.Unmarshal(last, new(charge))
+		}
+		if err != nil {
+			t.Fatalf("%s passed, and does not decode: %v", result, err)
+		}
+	})
+}
