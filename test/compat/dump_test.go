@@ -41,6 +41,9 @@ func restore(t *testing.T, version int) restored {
 	r.must(err)
 	testdb.Exec(t, r.pool, tables+";"+string(rows))
 	testdb.Exec(t, r.pool, `UPDATE fencepost.jobs SET lease_expires_at = least(lease_expires_at, now()) WHERE state = 'running'`)
+	if version >= shopsSince {
+		testdb.Exec(t, r.pool, `UPDATE fencepost.requests SET expires_at = now() + retention`)
+	}
 	r.want("cancelled completed dead queued running", `SELECT string_agg(DISTINCT state, ' ') FROM fencepost.jobs`)
 	r.want("external calling, external done, external not_applied, external unknown, once done",
 		`SELECT string_agg(DISTINCT (method || ' ' || state) COLLATE "C", ', ') FROM fencepost.side_effects`)
@@ -94,13 +97,13 @@ func (r restored) mend() {
 		_, err := admin.Resolve(ctx, r.pool, call.Scope, call.Key, admin.Answer{Outcome: admin.Happened, Result: []byte(`"answered"`)})
 		r.must(err)
 	}
-	for _, id := range testdb.Value[[]int64](r, r.pool, `SELECT ARRAY(SELECT id FROM fencepost.jobs WHERE state IN ('dead', 'cancelled'))`) {
+	for _, id := range testdb.Value[[]int64](r, r.pool, `SELECT ARRAY(SELECT id FROM fencepost.jobs WHERE kind = 'bill' AND state IN ('dead', 'cancelled'))`) {
 		if job, err := admin.GetJob(ctx, r.pool, id); err != nil || len(job.History) != 1 || job.History[0].Message == "" {
 			r.Errorf("the history of job %d: %+v, %v", id, job.History, err)
 		}
 		r.must(admin.Retry(ctx, r.pool, id, ""))
 	}
-	testdb.Await(r, r.pool, `SELECT bool_and(state = 'completed') FROM fencepost.jobs`)
+	testdb.Await(r, r.pool, `SELECT bool_and(state = 'completed') FROM fencepost.jobs WHERE queue IN ('default', $1)`, pausedQueue)
 
 	r.want(`calling: sent, 2 sends, 1 keys, 1 in doubt
 cancelled: sent, 1 sends, 1 keys, 0 in doubt
@@ -140,6 +143,9 @@ func TestEveryReleasedDumpIsMigratedAndFinished(t *testing.T) {
 				if job, err := bill.Enqueue(t.Context(), r.pool, "twin", worker.Unique(key)); err != nil || !job.Duplicate {
 					t.Errorf("the unique key %q was not held: %v", key, err)
 				}
+			}
+			if version >= shopsSince {
+				r.finishShops()
 			}
 			r.run()
 			r.resume("default")

@@ -1,5 +1,5 @@
-// Compat prints a dump of jobs in every state and ledger rows of every kind, as this version stores
-// them. Its tests finish the work in the dumps of all released versions. See docs/compatibility.md.
+// Compat prints a dump of jobs in every state, ledger rows of every kind, workflows and requests, as this
+// version stores them. Its tests finish the work in the dumps of all released versions. See docs/compatibility.md.
 package main
 
 import (
@@ -52,6 +52,14 @@ func run(ctx context.Context) error {
 	if err := enqueue(ctx, pool); err != nil {
 		return err
 	}
+	shops, err := openShops(ctx, url)
+	for _, s := range shops {
+		err = errors.Join(err, s.leaveUnfinished(ctx))
+		s.pool.Close()
+	}
+	if err != nil {
+		return err
+	}
 	w, err := app{pool, mishap}.worker(slog.New(slog.DiscardHandler), retry.Constant(time.Hour))
 	if err != nil {
 		return err
@@ -93,7 +101,7 @@ func enqueue(ctx context.Context, pool *pgxpool.Pool) error {
 		_, failure := kind.Enqueue(ctx, pool, name, opts...)
 		err = errors.Join(err, failure)
 	}
-	add(bill, "completed", worker.UniqueFor("completed", 36500*24*time.Hour))
+	add(bill, "completed", worker.UniqueFor("completed", century))
 	for _, name := range []string{"calling", "unknown", "refused", "parked", "happened", "did not happen", "result lost", "dead"} {
 		add(bill, name)
 	}
@@ -111,7 +119,7 @@ func operate(ctx context.Context, pool *pgxpool.Pool) error {
 	err := backoff.Retry(func() error {
 		return pool.QueryRow(ctx, `SELECT id FROM fencepost.jobs WHERE args = '"cancelled"'
 			AND (SELECT count(*) FROM sends) = 9 AND (SELECT count(*) FROM fencepost.jobs WHERE state = 'running') = 1
-			AND EXISTS (SELECT FROM fencepost.activity)`).Scan(&cancelled)
+			AND EXISTS (SELECT FROM fencepost.activity WHERE queue = 'default')`).Scan(&cancelled)
 	}, backoff.WithContext(backoff.NewConstantBackOff(100*time.Millisecond), ctx))
 	if err != nil {
 		return fmt.Errorf("wait for the jobs: %w", err)

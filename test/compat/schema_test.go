@@ -18,12 +18,17 @@ import (
 
 // releasedMigrations has the SHA-256 of each migration that was released. Later ones may still change.
 var releasedMigrations = map[string]string{
-	"00001_schema.sql": "e9dc7cf4c636b7eec3a00f8738beb7128c2c1f96ca254cfdf64212aa84f0f68f",
+	"00001_schema.sql":               "e9dc7cf4c636b7eec3a00f8738beb7128c2c1f96ca254cfdf64212aa84f0f68f",
+	"00002_columns.sql":              "ecb1f0bf497340a998a90d0c25133dec78f7fa344a8cad1a51e074cddf36959c",
+	"00003_indexes.sql":              "ec0dc02faa1477e2bda1892784d693f832bce94b17a646572f0767be232f63f4",
+	"00004_tables_and_functions.sql": "2c8ba1bbe1bab6e932a3c194c95df16c600e6767008f484bac6e194d5669b53d",
+	"00005_triggers.sql":             "a3f672724d5e560409cbb1269f60c9f47c260914bc9f82323158a897b66a4b12",
 }
 
 // releasedDumps has the SHA-256 of testdata/vN.sql for each schema version N that was released.
 var releasedDumps = map[int]string{
 	1: "53fea0f40f951b405e340ac7af648e10f70ba817c2310cdd324a084946a814dc",
+	5: "93dec6117007b3262a441f13caf5da00fd7915f82935adc6271589ad5226c4ec",
 }
 
 func wantUnchanged(t *testing.T, files fs.FS, name, want string) {
@@ -52,7 +57,7 @@ func TestReleasedDumpsAreUnchanged(t *testing.T) {
 	}
 }
 
-func TestStableColumnsAndEnqueueKeepTheirNamesAndTypes(t *testing.T) {
+func TestStableColumnsAndFunctionsKeepTheirNamesAndTypes(t *testing.T) {
 	t.Parallel()
 	pool := testdb.New(t)
 	columns := testdb.Value[[]string](t, pool, `SELECT ARRAY(
@@ -61,18 +66,25 @@ func TestStableColumnsAndEnqueueKeepTheirNamesAndTypes(t *testing.T) {
 		"jobs.id int8", "jobs.queue text", "jobs.kind text", "jobs.args jsonb", "jobs.state text", "jobs.priority int4",
 		"jobs.run_at timestamptz", "jobs.attempt int4", "jobs.max_attempts int4", "jobs.fencing_token int8", "jobs.lease_owner text",
 		"jobs.lease_expires_at timestamptz", "side_effects.job_id int8", "side_effects.fencing_token int8", "side_effects.scope text",
-		"side_effects.key text", "side_effects.result json",
+		"side_effects.key text", "side_effects.result json", "audit_log.at timestamptz", "audit_log.uncleared bool",
 	} {
 		if !slices.Contains(columns, want) {
 			t.Errorf("the stable column %s is gone", want)
 		}
 	}
 
-	const want = "bigint from kind text, args jsonb, queue text, priority integer, run_at timestamp with time zone, delay interval, " +
-		"max_attempts integer, metadata jsonb, unique_key text, unique_for interval, debounce boolean, limit_key text"
-	got := testdb.Value[string](t, pool, `SELECT pg_get_function_result(oid) || ' from ' || pg_get_function_identity_arguments(oid)
-		FROM pg_proc WHERE oid = 'fencepost.enqueue'::regproc AND pronargs - pronargdefaults = 1`)
-	if !strings.HasPrefix(got, want) {
-		t.Errorf("fencepost.enqueue may only gain optional parameters at its end, and is now %s", got)
+	for name, want := range map[string]struct {
+		required  int
+		signature string
+	}{
+		"fencepost.enqueue": {1, "bigint from kind text, args jsonb, queue text, priority integer, run_at timestamp with time zone, delay interval, " +
+			"max_attempts integer, metadata jsonb, unique_key text, unique_for interval, debounce boolean, limit_key text, tags text[]"},
+		"fencepost.send_signal": {2, "record from name text, topic text, payload jsonb, keep interval, tags text[], OUT duplicate boolean, OUT late boolean"},
+	} {
+		got := testdb.Value[string](t, pool, `SELECT pg_get_function_result(oid) || ' from ' || pg_get_function_identity_arguments(oid)
+			FROM pg_proc WHERE oid = $1::text::regproc AND pronargs - pronargdefaults = $2`, name, want.required)
+		if !strings.HasPrefix(got, want.signature) {
+			t.Errorf("%s may only gain optional parameters at its end, and is now %s", name, got)
+		}
 	}
 }
