@@ -139,16 +139,24 @@ func TestPlansMadeOnAnEmptyTableStayCheap(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := newSession(t, testdb.New(t))
+			pool := testdb.New(t)
+			s := newSession(t, pool)
+			// Any open transaction on the server, even another test's, keeps rows' old versions from
+			// being pruned. With one of its own, both measurements meet the same, worst case.
+			open, err := pool.Begin(t.Context())
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer open.Rollback(t.Context())
+			testdb.Exec(t, open, `SELECT pg_current_xact_id()`)
 			s.cycle(0)
 			s.store(20, due)
 			s.store(2000, columns)
 			small := s.cycle(10)
 			s.store(198_000, columns)
 			for statement, large := range s.cycle(10) {
-				// Each index has grown by a level or two, and a row's old versions may not have
-				// been pruned yet. A scan would read over a thousand.
-				if large > 2*small[statement]+100 {
+				// Each index has grown by a level or two; a scan would read over a thousand.
+				if large > 2*small[statement]+20 {
 					t.Errorf("%s read %d buffers beside 2,000 rows, and %d beside 200,000", statement, small[statement], large)
 				}
 			}
