@@ -23,7 +23,8 @@ linters:
       rules:
         leaves:
           list-mode: lax
-          files: ["**/retry/*.go", "**/internal/store/*.go", "**/internal/input/*.go", "**/internal/clock/*.go", "**/internal/batchsize/*.go", "**/internal/report/*.go", "!$test"]
+          files: ["**/retry/*.go", "**/internal/store/*.go", "**/internal/input/*.go", "**/internal/clock/*.go", "**/internal/batchsize/*.go", "**/internal/report/*.go",
+            "**/internal/cron/*.go", "**/internal/display/*.go", "**/internal/parse/*.go", "**/internal/sheet/*.go", "**/internal/textmatch/*.go", "!$test"]
           deny: &project
             - pkg: github.com/fencepost-go/fencepost/
               desc: imports run one way; see docs/internals.md
@@ -232,6 +233,34 @@ linters:
             - github.com/fencepost-go/fencepost/internal/job$
             - github.com/fencepost-go/fencepost/internal/store$
             - github.com/fencepost-go/fencepost/internal/wait$
+        admin:
+          list-mode: lax
+          files: ["**/admin/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/internal/cron$
+            - github.com/fencepost-go/fencepost/internal/crypt$
+            - github.com/fencepost-go/fencepost/internal/display$
+            - github.com/fencepost-go/fencepost/internal/effect$
+            - github.com/fencepost-go/fencepost/internal/input$
+            - github.com/fencepost-go/fencepost/internal/job$
+            - github.com/fencepost-go/fencepost/internal/parse$
+            - github.com/fencepost-go/fencepost/internal/request$
+            - github.com/fencepost-go/fencepost/internal/shape$
+            - github.com/fencepost-go/fencepost/internal/sheet$
+            - github.com/fencepost-go/fencepost/internal/store$
+            - github.com/fencepost-go/fencepost/internal/textmatch$
+        dashboard:
+          list-mode: lax
+          files: ["**/dashboard/*.go", "!$test"]
+          deny: *project
+          allow:
+            - github.com/fencepost-go/fencepost/admin$
+            - github.com/fencepost-go/fencepost/internal/display$
+            - github.com/fencepost-go/fencepost/internal/input$
+            - github.com/fencepost-go/fencepost/internal/job$
+            - github.com/fencepost-go/fencepost/internal/parse$
+            - github.com/fencepost-go/fencepost/internal/store$
         product:
           files: ["!**/internal/testkit/**", "!**/test/**", "!**/examples/**", "!**/bench/**", "!**/tools/**", "!$test"]
           deny:

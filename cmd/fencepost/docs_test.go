@@ -68,15 +68,15 @@ func TestEveryAlertHasACommand(t *testing.T) {
 
 func TestEveryCommandAndFlagIsDocumented(t *testing.T) {
 	t.Parallel()
-	page := readDoc(t, "reference.md")
+	page := readDoc(t, "command-line.md")
 	var check func(*cobra.Command)
 	check = func(cmd *cobra.Command) {
 		if !strings.Contains(page, cmd.CommandPath()) {
-			t.Errorf("reference.md leaves out %q", cmd.CommandPath())
+			t.Errorf("command-line.md leaves out %q", cmd.CommandPath())
 		}
 		cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
 			if !strings.Contains(page, "--"+flag.Name) {
-				t.Errorf("reference.md leaves out --%s of %q", flag.Name, cmd.CommandPath())
+				t.Errorf("command-line.md leaves out --%s of %q", flag.Name, cmd.CommandPath())
 			}
 		})
 		if cmd.Name() != "completion" {

@@ -63,7 +63,7 @@ func TestAScrapeHasEveryMetricThatTheDocsName(t *testing.T) {
 	}
 
 	pages := map[string]string{}
-	for _, page := range []string{"reference.md", "alerts.md"} {
+	for _, page := range []string{"metrics.md", "alerts.md"} {
 		text, err := os.ReadFile("../../docs/" + page)
 		if err != nil {
 			t.Fatal(err)
@@ -78,8 +78,8 @@ func TestAScrapeHasEveryMetricThatTheDocsName(t *testing.T) {
 		}
 	}
 	for _, family := range regexp.MustCompile(`# TYPE (fencepost_\w+)`).FindAllStringSubmatch(scrape, -1) {
-		if !strings.Contains(pages["reference.md"], "`"+family[1]+"`") {
-			t.Errorf("reference.md leaves out %s", family[1])
+		if !strings.Contains(pages["metrics.md"], "`"+family[1]+"`") {
+			t.Errorf("metrics.md leaves out %s", family[1])
 		}
 	}
 }
