@@ -278,8 +278,7 @@ func TestP6LeasesOutlastABusyPool(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t)
 	pool, network := e.ProxiedPool(testdb.MaxConns(4))
-	const lease = 2 * keptLease // with room for a dial that times out, and another
-	e.StartOn(pool, worker.Config{Lease: lease}, e.Steered)
+	e.StartOn(pool, worker.Config{Lease: keptLease}, e.Steered)
 	for range 2 {
 		conn, err := pool.Acquire(t.Context())
 		harness.Must(t, err)
@@ -293,7 +292,7 @@ func TestP6LeasesOutlastABusyPool(t *testing.T) {
 	a := e.NextAttempt()
 	// The worker's own connections must be replaced without the pool's help.
 	network.Reset()
-	e.Await(`SELECT state <> 'running' OR now() > started_at + 1.25 * $1::interval FROM fencepost.jobs`, lease)
+	e.Await(`SELECT state <> 'running' OR now() > started_at + 1.5 * $1::interval FROM fencepost.jobs`, keptLease)
 
 	harness.Must(t, context.Cause(a.Ctx))
 	harness.WantEqual(t, "the exit", a.Finish(nil), "success")
