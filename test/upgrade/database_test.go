@@ -70,17 +70,27 @@ func (d database) grant() {
 // store adds n jobs that no worker will touch, under the ids 1 to n. Of every ten, seven are completed and
 // have a ledger row, one is dead and two are due in a month. Three in ten are debounced, and three are limited.
 func (d database) store(n int) {
+	const step = 100_000 // each statement has a deadline
+	for first := 1; first <= n; first += step {
+		d.storeRange(first, min(first+step-1, n))
+	}
+	d.exec(`INSERT INTO fencepost.turns (kind, key, due_at)
+		SELECT kind, limit_key, min(run_at) FROM fencepost.jobs WHERE state = 'queued' AND limit_key IS NOT NULL GROUP BY 1, 2`)
+	for _, table := range []string{"jobs", "side_effects", "turns"} {
+		d.exec(`VACUUM ANALYZE fencepost.` + table)
+	}
+}
+
+func (d database) storeRange(first, last int) {
 	d.exec(`INSERT INTO fencepost.jobs (kind, limit_key, unique_key, debounced, state, run_at, finished_at, attempt, fencing_token, args)
 		SELECT kind, CASE WHEN kind IN ('export', 'posting') THEN 'stored ' || i % 997 END,
 			CASE WHEN kind = 'refresh' THEN 'stored ' || i END, nullif(kind = 'refresh', false), state,
 			now() + CASE WHEN state = 'queued' THEN interval '30 days' ELSE '0' END, CASE WHEN state <> 'queued' THEN now() END,
 			(state <> 'queued')::int, (state <> 'queued')::int, jsonb_build_object('id', -i, 'key', 'stored ' || i % 997)
-		FROM generate_series(1, $1::int) i, LATERAL (SELECT
+		FROM generate_series($1::int, $2::int) i, LATERAL (SELECT
 			(ARRAY['plain', 'plain', 'plain', 'bill', 'refresh', 'refresh', 'refresh', 'export', 'export', 'posting'])[i % 10 + 1] AS kind,
-			CASE WHEN i / 10 % 10 < 7 THEN 'completed' WHEN i / 10 % 10 = 7 THEN 'dead' ELSE 'queued' END AS state) mix`, n)
+			CASE WHEN i / 10 % 10 < 7 THEN 'completed' WHEN i / 10 % 10 = 7 THEN 'dead' ELSE 'queued' END AS state) mix`, first, last)
 	d.exec(`INSERT INTO fencepost.side_effects (job_id, fencing_token, lease_token, attempt, scope, key, method, state)
-		SELECT id, 1, 1, 1, 'fencepost.job:' || id, 'record', 'once', 'done' FROM fencepost.jobs WHERE state = 'completed'`)
-	d.exec(`INSERT INTO fencepost.turns (kind, key, due_at)
-		SELECT kind, limit_key, min(run_at) FROM fencepost.jobs WHERE state = 'queued' AND limit_key IS NOT NULL GROUP BY 1, 2`)
-	d.exec(`VACUUM ANALYZE fencepost.jobs, fencepost.side_effects, fencepost.turns`)
+		SELECT id, 1, 1, 1, 'fencepost.job:' || id, 'record', 'once', 'done' FROM fencepost.jobs
+		WHERE state = 'completed' AND id BETWEEN $1 AND $2`, first, last)
 }
