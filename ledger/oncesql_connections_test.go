@@ -3,6 +3,7 @@ package ledger_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"net/url"
 	"testing"
 
@@ -60,6 +61,18 @@ func TestOnceSQLGoesThroughSpoiledConnections(t *testing.T) {
 		harness.Must(t, err)
 		harness.Must(t, ledger.OnceSQL(a.ctx, e.db, "standby", writeSQL("standby")))
 		e.wantEntries("before", "reset", "standby")
+	})
+}
+
+func TestTheFirstOnceSQLGoesThroughSpoiledConnections(t *testing.T) {
+	eachDriver(t, func(t *testing.T, e sqlEnv) {
+		db, pool := e.open(e.proxy.URL()), testdb.Connect(t, e.proxy.URL())
+		for range 2 { // pgx pings a connection before its second use
+			harness.Must(t, errors.Join(db.PingContext(t.Context()), pool.Ping(t.Context())))
+		}
+		e.proxy.Reset()
+		harness.Must(t, ledger.OnceSQL(ledger.With(t.Context(), pool), db, "k", writeSQL("first"), ledger.Scope("event:1")))
+		e.wantEntries("first")
 	})
 }
 

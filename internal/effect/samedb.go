@@ -30,11 +30,16 @@ func checkSameDatabase(ctx context.Context, db *sql.DB, env *Env) error {
 	if _, ok := sameDatabase.Load(pair); ok {
 		return nil
 	}
-	got, err := store.On(store.SQL(db)).DatabaseIdentity(ctx)
+	got, err := identityOf(ctx, db.Stats().OpenConnections, func() (store.DBTX, func(), error) {
+		return store.SQL(db), func() {}, nil // unlike a *sql.Conn, db passes over connections that its driver knows to be bad
+	})
 	if err != nil {
 		return fmt.Errorf("ask the *sql.DB which PostgreSQL database it leads to: %w", err)
 	}
-	want, err := identityOf(ctx, env)
+	want, err := identityOf(ctx, int(env.Pool.Stat().TotalConns()), func() (store.DBTX, func(), error) {
+		conn, err := env.Borrower.Acquire(ctx, env.Pool)
+		return conn, conn.Release, err
+	})
 	if err != nil {
 		return fmt.Errorf("ask the pool which database it leads to: %w", err)
 	}
@@ -53,11 +58,17 @@ func checkSameDatabase(ctx context.Context, db *sql.DB, env *Env) error {
 	return nil
 }
 
-func identityOf(ctx context.Context, env *Env) (store.DatabaseIdentityRow, error) {
-	conn, err := env.Borrower.Acquire(ctx, env.Pool)
-	if err != nil {
-		return store.DatabaseIdentityRow{}, err
+// identityOf asks a pool for its database. A restart or failover may have spoiled each of the pool's open connections.
+func identityOf(ctx context.Context, open int, borrow func() (conn store.DBTX, release func(), err error)) (store.DatabaseIdentityRow, error) {
+	for ; ; open-- {
+		conn, release, err := borrow()
+		if err != nil {
+			return store.DatabaseIdentityRow{}, err
+		}
+		identity, err := store.On(conn).DatabaseIdentity(ctx)
+		release()
+		if err == nil || open == 0 || ctx.Err() != nil {
+			return identity, err
+		}
 	}
-	defer conn.Release()
-	return store.On(conn).DatabaseIdentity(ctx)
 }

@@ -13,6 +13,8 @@ func sqlTxGuards() []guard {
 			goFunc(effect, "checkSameDatabase").replace("weak.Make(env.Pool)", "weak.Pointer[pgxpool.Pool]{}")},
 		{"OnceSQL's check of the database, against a clone", test{"ledger", "TestOnceSQLRefusesACloneOfTheServer"},
 			query("DatabaseIdentity").replace("extract(epoch FROM pg_catalog.pg_postmaster_start_time())", "0")},
+		{"OnceSQL's check of the database, after a restart", test{"ledger", "TestTheFirstOnceSQLGoesThroughSpoiledConnections"},
+			goFunc(effect, "identityOf").replace("open == 0", "true")},
 		{"OnceSQL's refusal of an ended *sql.Tx", ending, goFunc(effect, "effect.once").replace("errors.Is(err, sql.ErrTxDone)", "false")},
 		{"OnceSQL's result, only inside the transaction", test{"ledger", "TestOnceValueSQLStoresNoResultAfterARollback"},
 			query("StoreResult").replace("current_setting('fencepost.gate', true) = 'open'", "true")},
