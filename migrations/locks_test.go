@@ -31,13 +31,14 @@ func atVersion(t *testing.T, version int) *pgxpool.Pool {
 const waiting = ` FROM pg_locks l JOIN pg_stat_activity a USING (pid) WHERE a.datname = current_database() AND NOT l.granted`
 
 // behind migrates to version while a transaction holds the lock. It returns once the
-// migration has either had to wait, and then with its backend's id, or has ended.
+// migration either waits for that transaction, and then with its backend's id, or has ended.
+// Not any wait will do: an index build also waits for the query that looks for it.
 func behind(t *testing.T, pool *pgxpool.Pool, lock string, version int) (holder pgx.Tx, pid int, done chan error) {
 	holder, done = testdb.Begin(t, pool), make(chan error, 1)
 	testdb.Exec(t, holder, lock)
 	go func() { done <- upTo(t, pool, version) }()
 	testdb.Eventually(t, "the migration to wait or end", func() bool {
-		pid = testdb.Value[int](t, pool, `SELECT coalesce(max(pid), 0)`+waiting)
+		pid = testdb.Value[int](t, pool, `SELECT coalesce(max(pid), 0)`+waiting+` AND $1 = ANY (pg_blocking_pids(pid))`, int(holder.Conn().PgConn().PID()))
 		return pid != 0 || len(done) > 0
 	})
 	return holder, pid, done
