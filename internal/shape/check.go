@@ -31,13 +31,13 @@ func Check(outline string, value []byte) error {
 		return err
 	}
 	given, _ := got.(map[string]any)
-	id, hasID := member(fields, "id")
-	switch value, _ := member(given, "id"); {
+	id, hasID := fields[member(fields, "id")]
+	switch {
 	case got == nil:
 		return errors.New("the result is null, so the handler would get an empty value")
 	case got == "", len(fields) > 0 && fields["*"] == nil && !slices.ContainsFunc(slices.Collect(maps.Values(given)), filled):
 		return errors.New("the result is empty")
-	case hasID && id != anything && !filled(value):
+	case hasID && id != anything && !filled(given[member(given, "id")]):
 		return errors.New(`the result has no "id"`)
 	}
 	return nil
@@ -45,17 +45,18 @@ func Check(outline string, value []byte) error {
 
 func filled(v any) bool { return v != nil && v != "" }
 
-// member looks a name up as encoding/json does, whatever its capitals.
-func member(object map[string]any, name string) (any, bool) {
-	if v, ok := object[name]; ok {
-		return v, true
+// member returns object's spelling of a name, which encoding/json matches whatever its capitals.
+// If object has no such member, it returns name.
+func member(object map[string]any, name string) string {
+	if _, ok := object[name]; ok {
+		return name
 	}
-	for key, v := range object {
+	for key := range object {
 		if strings.EqualFold(key, name) {
-			return v, true
+			return key
 		}
 	}
-	return nil, false
+	return name
 }
 
 func fit(where string, want, got any) error {
@@ -88,8 +89,14 @@ func fitObject(where string, want map[string]any, got any) error {
 	if !ok {
 		return fmt.Errorf("%s must be an object", where)
 	}
+	spelled := map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
-		field, known := member(want, name)
+		key := member(want, name)
+		if other, twice := spelled[key]; twice {
+			return fmt.Errorf("%s has both %.60q and %.60q, which the handler would read as one field", where, other, name)
+		}
+		spelled[key] = name
+		field, known := want[key]
 		if !known {
 			field, known = want["*"]
 		}

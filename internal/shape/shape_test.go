@@ -55,6 +55,7 @@ func TestResultsAreQuestioned(t *testing.T) {
 		{object, `{}`, "is empty"},
 		{object, `{"charge_id": "ch_1"}`, `"charge_id", which the handler would ignore`},
 		{object, `{"cents": 5}`, `no "id"`},
+		{object, `{"id": "ch_1", "ID": ""}`, `both "ID" and "id"`},
 		{object, `{"id": 7}`, `"id" must be a string`},
 		{object, `{"id": "a", "cents": 1.5E+3}`, "a whole number"},
 		{object, `{"id": "a", "Rates": [true]}`, `an item of the field "Rates" must be a number`},
@@ -94,7 +95,7 @@ func FuzzCheck(f *testing.F) {
 		At    time.Time `json:"at"`
 		Lines []struct{ Name string }
 	}
-	for _, seed := range []string{`{"id":"ch_1"}`, `{"ID":"ch_1","paid":true,"at":"2030-01-31T09:00:00Z","lines":[{"name":"a"},null]}`, `{"id":1}`, `{"id":"ch_1"}0`, "null", "{"} {
+	for _, seed := range []string{`{"id":"ch_1"}`, `{"ID":"ch_1","paid":true,"at":"2030-01-31T09:00:00Z","lines":[{"name":"a"},null]}`, `{"id":1}`, `{"id":"ch_1"}0`, `{"id":"ch_1","ID":""}`, "null", "{"} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, result []byte) {
@@ -109,6 +110,10 @@ func FuzzCheck(f *testing.F) {
 		}
 		if err != nil {
 			t.Fatalf("%s passed, and does not decode: %v", result, err)
+		}
+		var got struct{ ID string }
+		if _ = json.Unmarshal(result, &got); got.ID == "" {
+			t.Fatalf("%s passed, and decodes to an empty id", result)
 		}
 	})
 }
