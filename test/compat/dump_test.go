@@ -88,6 +88,9 @@ func (r restored) resume(queue string) {
 	testdb.Await(r, r.pool, `SELECT count(*) = 0 FROM fencepost.jobs WHERE queue = $1 AND state IN ('queued', 'running')`, queue)
 }
 
+// outsideShops leaves out the jobs that finishShops answers for.
+const outsideShops = `queue NOT IN ('plain', 'secret')`
+
 // mend does what is left for an operator, and checks that every invoice was billed once.
 func (r restored) mend() {
 	ctx := r.Context()
@@ -97,13 +100,13 @@ func (r restored) mend() {
 		_, err := admin.Resolve(ctx, r.pool, call.Scope, call.Key, admin.Answer{Outcome: admin.Happened, Result: []byte(`"answered"`)})
 		r.must(err)
 	}
-	for _, id := range testdb.Value[[]int64](r, r.pool, `SELECT ARRAY(SELECT id FROM fencepost.jobs WHERE kind = 'bill' AND state IN ('dead', 'cancelled'))`) {
+	for _, id := range testdb.Value[[]int64](r, r.pool, `SELECT ARRAY(SELECT id FROM fencepost.jobs WHERE `+outsideShops+` AND state IN ('dead', 'cancelled'))`) {
 		if job, err := admin.GetJob(ctx, r.pool, id); err != nil || len(job.History) != 1 || job.History[0].Message == "" {
 			r.Errorf("the history of job %d: %+v, %v", id, job.History, err)
 		}
 		r.must(admin.Retry(ctx, r.pool, id, ""))
 	}
-	testdb.Await(r, r.pool, `SELECT bool_and(state = 'completed') FROM fencepost.jobs WHERE queue IN ('default', $1)`, pausedQueue)
+	testdb.Await(r, r.pool, `SELECT bool_and(state = 'completed') FROM fencepost.jobs WHERE `+outsideShops)
 
 	r.want(`calling: sent, 2 sends, 1 keys, 1 in doubt
 cancelled: sent, 1 sends, 1 keys, 0 in doubt
