@@ -94,7 +94,7 @@ func Receive[T any](t testing.TB, ch <-chan T) T {
 func Want(t testing.TB, db DB, want, sql string, args ...any) {
 	t.Helper()
 	if got := Value[string](t, db, "SELECT coalesce(("+sql+")::text, 'NULL')", args...); got != want {
-		t.Fatalf("%s %.500v\n got: %.2000q\nwant: %.2000q", sql, args, got, want)
+		t.Fatalf("%s %.500s\n got: %.2000q\nwant: %.2000q", sql, fmt.Sprintf("%v", args), got, want)
 	}
 }
 
