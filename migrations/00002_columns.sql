@@ -55,8 +55,6 @@ ALTER TABLE fencepost.jobs
     -- How often the job's lease has expired beside others of the same worker, since
     -- its handler last ended an attempt. Null for never.
     ADD COLUMN IF NOT EXISTS shared_crashes integer,
-    -- The fencing token of an attempt during which another job of its worker was reaped.
-    ADD COLUMN IF NOT EXISTS shared_token bigint,
     ADD COLUMN IF NOT EXISTS erased_at timestamptz;
 -- +goose StatementEnd
 
@@ -119,7 +117,7 @@ SELECT fencepost.lock_table('fencepost.jobs');
 ALTER TABLE fencepost.jobs DROP COLUMN IF EXISTS superseded_by, DROP COLUMN IF EXISTS held_until, DROP COLUMN IF EXISTS tags,
     DROP COLUMN IF EXISTS in_workflow, DROP COLUMN IF EXISTS suspended_token, DROP COLUMN IF EXISTS undoes,
     DROP COLUMN IF EXISTS result, DROP COLUMN IF EXISTS progress, DROP COLUMN IF EXISTS shared_crashes,
-    DROP COLUMN IF EXISTS shared_token, DROP COLUMN IF EXISTS erased_at;
+    DROP COLUMN IF EXISTS erased_at;
 -- +goose StatementEnd
 
 -- +goose StatementBegin

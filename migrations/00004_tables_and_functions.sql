@@ -2081,6 +2081,19 @@ CREATE TRIGGER tag_schedule_note BEFORE INSERT ON fencepost.audit_log FOR EACH R
 ALTER TABLE fencepost.audit_log ENABLE ALWAYS TRIGGER tag_schedule_note;
 
 -- =============================================================================
+-- Shared crashes
+-- =============================================================================
+
+-- The attempts during which another job of the same worker was reaped. A reaper must wait for
+-- nobody: so this is not a column of jobs, whose row may be locked, and an attempt may be here twice.
+CREATE TABLE fencepost.shared_attempts (
+    id     bigint GENERATED ALWAYS AS IDENTITY,
+    job_id bigint NOT NULL,
+    token  bigint NOT NULL,
+    PRIMARY KEY (job_id, id)
+) WITH (vacuum_truncate = false);
+
+-- =============================================================================
 -- The triggers on jobs
 --
 -- They fire whatever session_replication_role is, since a database or role can have it
@@ -2507,7 +2520,8 @@ DROP FUNCTION fencepost.request_of, fencepost.lock_caller, fencepost.caller_live
     fencepost.refuse_other_schema, fencepost.keep_paused, fencepost.put_runtime_ticks, fencepost.tag_schedule_note;
 ALTER FUNCTION fencepost.enqueue_untagged RENAME TO enqueue;
 DROP TABLE fencepost.requests, fencepost.effect_users, fencepost.waits, fencepost.signals, fencepost.subscriptions, fencepost.children,
-    fencepost.undos, fencepost.follow_ups, fencepost.job_checks, fencepost.audit_log, fencepost.job_tags, fencepost.runtime_schedules;
+    fencepost.undos, fencepost.follow_ups, fencepost.job_checks, fencepost.audit_log, fencepost.job_tags, fencepost.runtime_schedules,
+    fencepost.shared_attempts;
 -- +goose StatementEnd
 
 UPDATE fencepost.schema_version SET version = 3;

@@ -85,8 +85,6 @@ CREATE TABLE fencepost.jobs (
     -- How often the job's lease has expired beside others of the same worker, since
     -- its handler last ended an attempt. Null for never.
     shared_crashes integer,
-    -- The fencing token of an attempt during which another job of its worker was reaped.
-    shared_token bigint,
     erased_at timestamptz,
 
     -- A job's claim and its completion each add an entry beside its first.
@@ -2611,6 +2609,19 @@ $$;
 CREATE TRIGGER tag_schedule_note BEFORE INSERT ON fencepost.audit_log FOR EACH ROW
     WHEN (NEW.note IS NOT NULL AND right(NEW.action, 9) = '_schedule' AND fencepost.is_local_write()) EXECUTE FUNCTION fencepost.tag_schedule_note();
 ALTER TABLE fencepost.audit_log ENABLE ALWAYS TRIGGER tag_schedule_note;
+
+-- =============================================================================
+-- Shared crashes
+-- =============================================================================
+
+-- The attempts during which another job of the same worker was reaped. A reaper must wait for
+-- nobody: so this is not a column of jobs, whose row may be locked, and an attempt may be here twice.
+CREATE TABLE fencepost.shared_attempts (
+    id     bigint GENERATED ALWAYS AS IDENTITY,
+    job_id bigint NOT NULL,
+    token  bigint NOT NULL,
+    PRIMARY KEY (job_id, id)
+) WITH (vacuum_truncate = false);
 
 CREATE TRIGGER start_debounced BEFORE UPDATE OF fencing_token ON fencepost.jobs FOR EACH ROW
     WHEN (OLD.debounced AND fencepost.is_local_write())

@@ -96,7 +96,7 @@ SELECT m.id, m.status::text AS status FROM (
         -- The LIMIT keeps this a lookup by id, whatever the statistics say of the other indexes.
         SELECT a.id, a.state, a.kind, a.queue, a.limit_key, a.attempt, a.fencing_token, a.suspended_token,
             a.created_at, a.run_at, a.started_at, a.finished_at, a.history
-        FROM fencepost.job_tags t, LATERAL (SELECT id, run_at, created_at, fencing_token, seed, priority, attempt, max_attempts, state, kind, queue, lease_token, lease_expires_at, lease_owner, started_at, last_owner, finished_at, tick_at, unique_key, unique_for, debounced, limit_key, args, metadata, history, superseded_by, held_until, tags, in_workflow, suspended_token, undoes, result, progress, shared_crashes, shared_token, erased_at FROM fencepost.jobs b WHERE b.id = t.job_id LIMIT 1) a
+        FROM fencepost.job_tags t, LATERAL (SELECT id, run_at, created_at, fencing_token, seed, priority, attempt, max_attempts, state, kind, queue, lease_token, lease_expires_at, lease_owner, started_at, last_owner, finished_at, tick_at, unique_key, unique_for, debounced, limit_key, args, metadata, history, superseded_by, held_until, tags, in_workflow, suspended_token, undoes, result, progress, shared_crashes, erased_at FROM fencepost.jobs b WHERE b.id = t.job_id LIMIT 1) a
         WHERE $1::text <> '' AND t.tag = $1::text
     ) j
     WHERE j.state = $2::text

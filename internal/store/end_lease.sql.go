@@ -197,23 +197,27 @@ func (q *Queries) Fail(ctx context.Context, arg FailParams) ([]FailRow, error) {
 
 const reap = `-- name: Reap :many
 WITH expired AS MATERIALIZED (
-    SELECT o.id, o.lease_owner, o.attempt < o.max_attempts AS attempt_left, coalesce(o.shared_crashes, 0) AS earlier,
-        coalesce(o.shared_token = o.fencing_token, false) AS marked
+    SELECT o.id, o.fencing_token, o.lease_owner, o.attempt < o.max_attempts AS attempt_left, coalesce(o.shared_crashes, 0) AS earlier
     FROM fencepost.jobs o
     WHERE o.state = 'running' AND o.lease_expires_at <= statement_timestamp()
         AND $1::bigint IN (0, o.id)
     LIMIT $2::integer FOR UPDATE SKIP LOCKED
 ), marks AS (
-    -- One worker's leases expire at different times, and the last would seem to have been alone.
-    UPDATE fencepost.jobs m SET shared_token = m.fencing_token
-    WHERE m.id = ANY (ARRAY(
-        SELECT n.id FROM fencepost.jobs n
-        WHERE n.state = 'running' AND n.lease_owner = ANY (ARRAY(SELECT DISTINCT expired.lease_owner FROM expired))
-            AND n.id NOT IN (SELECT expired.id FROM expired) AND n.shared_token IS DISTINCT FROM n.fencing_token
+    -- One worker's jobs are reaped at different times, and the last would seem to have been alone.
+    INSERT INTO fencepost.shared_attempts (job_id, token)
+    SELECT n.id, n.fencing_token FROM fencepost.jobs n
+    WHERE n.state = 'running' AND n.lease_owner = ANY (ARRAY(SELECT DISTINCT expired.lease_owner FROM expired))
+        AND n.id NOT IN (SELECT expired.id FROM expired)
+        AND (n.id, n.fencing_token) NOT IN (SELECT m.job_id, m.token FROM fencepost.shared_attempts m)
+), ended_marks AS (
+    DELETE FROM fencepost.shared_attempts d WHERE d.ctid = ANY (ARRAY(
+        SELECT m.ctid FROM fencepost.shared_attempts m
+        WHERE (SELECT j.fencing_token FROM fencepost.jobs j WHERE j.id = m.job_id AND j.lease_token IS NOT NULL) IS DISTINCT FROM m.token
         FOR NO KEY UPDATE SKIP LOCKED))
 ), crashes AS (
-    SELECT e.id, e.attempt_left, e.earlier, e.marked OR e.lease_owner IN (
-        SELECT r.lease_owner FROM fencepost.jobs r WHERE r.state = 'running' GROUP BY r.lease_owner HAVING count(*) > 1) AS shared
+    SELECT e.id, e.attempt_left, e.earlier,
+        (e.id, e.fencing_token) IN (SELECT m.job_id, m.token FROM fencepost.shared_attempts m) OR e.lease_owner IN (
+            SELECT r.lease_owner FROM fencepost.jobs r WHERE r.state = 'running' GROUP BY r.lease_owner HAVING count(*) > 1) AS shared
     FROM expired e
 ), verdicts AS (
     SELECT c.id, c.shared, c.earlier, NOT c.shared AND c.earlier > 0 AS culprit,

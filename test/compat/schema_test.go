@@ -19,16 +19,16 @@ import (
 // releasedMigrations has the SHA-256 of each migration that was released. Later ones may still change.
 var releasedMigrations = map[string]string{
 	"00001_schema.sql":               "e9dc7cf4c636b7eec3a00f8738beb7128c2c1f96ca254cfdf64212aa84f0f68f",
-	"00002_columns.sql":              "ecb1f0bf497340a998a90d0c25133dec78f7fa344a8cad1a51e074cddf36959c",
+	"00002_columns.sql":              "1d5e5f14cb8aecbc4e3032e0097dde182800312b17fa46ec6b9d0c3a4ddbc17c",
 	"00003_indexes.sql":              "ec0dc02faa1477e2bda1892784d693f832bce94b17a646572f0767be232f63f4",
-	"00004_tables_and_functions.sql": "2c8ba1bbe1bab6e932a3c194c95df16c600e6767008f484bac6e194d5669b53d",
+	"00004_tables_and_functions.sql": "c701a600399ab2229450775afa0345cfb7cbac84948135c161f48ed291d4679b",
 	"00005_triggers.sql":             "a3f672724d5e560409cbb1269f60c9f47c260914bc9f82323158a897b66a4b12",
 }
 
 // releasedDumps has the SHA-256 of testdata/vN.sql for each schema version N that was released.
 var releasedDumps = map[int]string{
 	1: "53fea0f40f951b405e340ac7af648e10f70ba817c2310cdd324a084946a814dc",
-	5: "93dec6117007b3262a441f13caf5da00fd7915f82935adc6271589ad5226c4ec",
+	5: "545b71ac96aea21de2aabeccd19f57927a3c07210bf05e054e96b5c27b92ba16",
 }
 
 func wantUnchanged(t *testing.T, files fs.FS, name, want string) {

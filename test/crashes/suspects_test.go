@@ -38,6 +38,46 @@ func TestACrashIsSharedEvenIfItsLeasesExpireApart(t *testing.T) {
 	e.WantJob(2, "queued attempt=0 token=1")
 }
 
+// An operator's answer, a signal, or the dead worker's own last statement may hold such a lock.
+func TestACrashIsSharedByAJobThatWasLockedWhileTheOthersWereReaped(t *testing.T) {
+	t.Parallel()
+	for name, leaseLeft := range map[string]time.Duration{"expired": 0, "live": time.Hour} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			e := harness.New(t)
+			e.EnqueueMany(2, worker.MaxAttempts(1))
+			e.LeaseToDeadWorker(1, 0)
+			e.LeaseToDeadWorker(2, leaseLeft)
+			holder := e.Begin()
+			testdb.Exec(t, holder, `SELECT FROM fencepost.jobs WHERE id = 2 FOR UPDATE`)
+			reap(e)
+			e.WantJob(1, "queued attempt=0 token=1")
+			harness.Must(t, holder.Rollback(t.Context()))
+			e.ExpireLease(2)
+			reap(e)
+			e.WantJob(2, "queued attempt=0 token=1")
+		})
+	}
+}
+
+func TestAnAttemptThatSharedACrashDoesNotExcuseTheNext(t *testing.T) {
+	t.Parallel()
+	e := harness.New(t)
+	e.EnqueueMany(2, worker.MaxAttempts(1))
+	e.LeaseToDeadWorker(1, 0)
+	e.LeaseToDeadWorker(2, time.Hour)
+	reap(e)
+	e.Want("2", `SELECT job_id FROM fencepost.shared_attempts`)
+	e.ExpireLease(2)
+	reap(e)
+
+	e.LeaseToDeadWorker(2, 0)
+	e.Exec(`UPDATE fencepost.jobs SET fencing_token = 2 WHERE id = 2`)
+	reap(e)
+	e.WantJob(2, "dead attempt=1 token=2")
+	e.Want("0", `SELECT count(*) FROM fencepost.shared_attempts`)
+}
+
 func TestSharedCrashesAreNotFreeForEver(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t)
