@@ -20,6 +20,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	_ "github.com/jackc/pgx/v5/stdlib" // the driver for OnceSQL
 
+	"github.com/fencepost-go/fencepost/ledger"
 	"github.com/fencepost-go/fencepost/test/chaos/internal/check"
 	"github.com/fencepost-go/fencepost/worker"
 	"github.com/fencepost-go/fencepost/workflow"
@@ -141,7 +142,10 @@ func (p *puppet) saw(ref int64, name string, value int64, began time.Time) {
 // failed reports a job's own error, if it is one.
 func (p *puppet) failed(job worker.Job[task], err error) {
 	if err != nil && !errors.Is(err, workflow.ErrWaiting) {
-		p.tell(report{Failed: &check.Failure{Job: job.ID, Token: job.FencingToken, At: time.Now(), Refused: strings.Contains(err.Error(), tooManyConnections)}})
+		p.tell(report{Failed: &check.Failure{
+			Job: job.ID, Token: job.FencingToken, At: time.Now(),
+			Refused: strings.Contains(err.Error(), tooManyConnections), Erased: errors.Is(err, ledger.ErrErased),
+		}})
 	}
 }
 

@@ -51,6 +51,7 @@ func (r *run) summarize(w io.Writer, e *check.Evidence, verdict check.Report) {
 		count(verdict.MailsRepeated, "at-most-once mails sent again, under the same key")
 		count(verdict.LostSightings, "answers about steps and waits")
 		count(verdict.LostErasures, "erasures")
+		count(verdict.DeathsByErasure, "deaths of jobs whose erasure had lost its first half")
 		count(verdict.Straddlers, "workflows that were running, and may have lost waits or undos")
 	}
 

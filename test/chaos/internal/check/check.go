@@ -54,6 +54,8 @@ type Report struct {
 	LostOrders, LostIntents, MailsRepeated int
 	// LostSightings and LostErasures count the answers and the erasures that such a promotion took back.
 	LostSightings, LostErasures int
+	// DeathsByErasure counts the attempts that found a result erased, after such a promotion had taken back their job's cancellation.
+	DeathsByErasure int
 	// Straddlers counts the workflows that kept a lease through such a promotion.
 	Straddlers int
 	// Timeouts counts the waits for a signal that timed out, and Undone the sagas that had an undo.

@@ -231,6 +231,8 @@ type Failure struct {
 	At         time.Time
 	// Refused is true if the server had no connection to give.
 	Refused bool
+	// Erased is true if a step's result had been erased.
+	Erased bool
 }
 
 // Erasure is the erasure of a profile. Its span runs from a request for the profile, through the

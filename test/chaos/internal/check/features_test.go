@@ -219,3 +219,26 @@ func TestLostAnswersAndErasuresAreCountedAndExcused(t *testing.T) {
 		t.Errorf("got %+v; want no violation, and 1 answer and 1 erasure lost", got)
 	}
 }
+
+func TestOnlyAnErasureThatSpansALossExcusesADeathOfAnErasedResult(t *testing.T) {
+	t.Parallel()
+	during, later := Span{at(0.4), at(1.2)}, Span{at(5), at(6)}
+	for name, c := range map[string]struct {
+		erased          bool
+		loss            Span
+		excused, broken int
+	}{
+		"an erased result, and a loss during the erasure": {true, during, 1, 0},
+		"another error":   {false, during, 0, 1},
+		"a loss later on": {true, later, 0, 1},
+	} {
+		s := sound()
+		s.addFeatures()
+		_, end := s.span(profile, 1)
+		end.State, end.Spent = "dead", false
+		s.Losses, s.Failures = []Span{c.loss}, []Failure{{Job: profile, Token: 1, At: at(2.9), Erased: c.erased}}
+		if got := Check(&s.Evidence); got.DeathsByErasure != c.excused || len(got.Violations[NothingLost]) != c.broken {
+			t.Errorf("%s: got %d deaths excused and %q; want %d, and %d violations", name, got.DeathsByErasure, got.Violations, c.excused, c.broken)
+		}
+	}
+}

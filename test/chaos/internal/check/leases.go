@@ -25,7 +25,11 @@ func (c *checker) checkOwners() {
 			c.fail(OneOwner, "job %d was taken at %s from a lease that ran until %s", t.Job, clock(t.At), clock(t.Expires))
 		// Operators retry dead jobs, which would otherwise hide a death without cause.
 		case t.State == "dead" && !t.Spent && c.key(t.Job) != Doomed && (t.Event != "in_doubt" || c.kind(t.Job) != Mail):
-			c.fail(NothingLost, "%s job %d died (%s) with attempts left", c.kind(t.Job), t.Job, t.Event)
+			if c.metHalfAnErasure(t) {
+				c.DeathsByErasure++
+			} else {
+				c.fail(NothingLost, "%s job %d died (%s) with attempts left", c.kind(t.Job), t.Job, t.Event)
+			}
 		}
 		tokens[t.Job] = t.Token
 	}

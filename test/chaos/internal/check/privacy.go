@@ -56,3 +56,12 @@ func (c *checker) checkSecret() {
 		}
 	}
 }
+
+// metHalfAnErasure reports whether an attempt died of an erased result while its job was still to be erased.
+// An erasure cancels the job first, but a promotion can lose that commit and keep the later ones.
+func (c *checker) metHalfAnErasure(death Transition) bool {
+	o := c.orders[death.Job]
+	return o != nil &&
+		slices.ContainsFunc(c.Failures, func(f Failure) bool { return f.Erased && f.Job == death.Job && f.Token == death.Token }) &&
+		slices.ContainsFunc(c.Erasures, func(e Erasure) bool { return e.Ref == o.Ref && c.mayBeLost(e.Span) })
+}
