@@ -110,12 +110,17 @@ func (p *process) checkLog(t *testing.T) {
 	}
 }
 
-// longestWait returns the longest wait for an "enqueue" or a "claim" that overlaps the span.
+// longestWait returns the longest wait for an "enqueue" or a "claim" that overlaps the span. A short span can fall
+// between two rounds of orders, so each process's first wait to end after it counts too.
 func longestWait(t *testing.T, processes []*process, what string, from, to time.Time) (longest time.Duration) {
 	for _, p := range processes {
 		for _, e := range p.events(t) {
-			if e.For == what && e.Time.After(from) && e.Time.Add(-e.Took).Before(to) {
-				longest = max(longest, e.Took)
+			if e.For != what || !e.Time.After(from) {
+				continue
+			}
+			longest = max(longest, e.Took)
+			if e.Time.After(to) {
+				break
 			}
 		}
 	}
