@@ -86,6 +86,8 @@ type checker struct {
 	steps   map[stepID]*Step
 	// endings holds the transitions of workflows' jobs into and out of the states dead and cancelled.
 	endings map[int64][]*Transition
+	// failures holds the errors that handlers reported for each claim.
+	failures map[claim][]Failure
 	// straddlers are the workflows that kept a lease through the loss of commits.
 	straddlers map[int64]bool
 }
@@ -95,10 +97,14 @@ func Check(e *Evidence) Report {
 	c := &checker{
 		Evidence: e, Report: Report{Violations: map[Rule][]string{}},
 		jobs: map[int64]*Job{}, orders: map[int64]*Order{}, leases: map[claim]*lease{}, effects: map[int64]*Effect{},
-		steps: map[stepID]*Step{}, endings: map[int64][]*Transition{}, straddlers: map[int64]bool{},
+		steps: map[stepID]*Step{}, endings: map[int64][]*Transition{}, failures: map[claim][]Failure{}, straddlers: map[int64]bool{},
 	}
 	for i := range e.Jobs {
 		c.jobs[e.Jobs[i].ID] = &e.Jobs[i]
+	}
+	for _, f := range e.Failures {
+		of := claim{f.Job, f.Token}
+		c.failures[of] = append(c.failures[of], f)
 	}
 	// These come first, since they fill the maps that the others read.
 	c.checkOrders()
@@ -150,6 +156,18 @@ func (c *checker) mayBeLost(s Span) bool {
 // on after the promotion, without what it committed meanwhile.
 func (c *checker) straddles(l *lease) bool {
 	return l != nil && slices.ContainsFunc(c.Cuts, func(cut time.Time) bool { return l.began.Before(cut) && l.ended.After(cut) })
+}
+
+// lastFailure returns the last error that a handler reported under the lease that this transition ended.
+func (c *checker) lastFailure(end Transition) (last Failure, failed bool) {
+	of := claim{end.Job, end.Token}
+	for _, f := range c.failures[of] {
+		// A failover can give a token out again, so the time must fit too.
+		if l := c.leases[of]; l != nil && !f.At.Before(l.began) && !f.At.After(l.ended) {
+			last, failed = f, true
+		}
+	}
+	return last, failed
 }
 
 func (c *checker) kind(job int64) string {

@@ -27,18 +27,11 @@ func (c *checker) checkDeaths() {
 // checkCharges wants no attempt spent on a connection that the server refused, on a wait, or on the
 // failure of a whole batch. The errors in the database are encrypted, so it asks the handlers.
 func (c *checker) checkCharges() {
-	failures := map[claim]Failure{} // the last of each claim
-	for _, f := range c.Failures {
-		// A failover can give a token out again, so the time must fit too.
-		if l := c.leases[claim{f.Job, f.Token}]; l != nil && !f.At.Before(l.began) && !f.At.After(l.ended) {
-			failures[l.claim] = f
-		}
-	}
 	for _, t := range c.Transitions {
 		if !t.Charged {
 			continue
 		}
-		switch f, failed := failures[claim{t.Job, t.Token}]; {
+		switch f, failed := c.lastFailure(t); {
 		case f.Refused:
 			c.fail(NoHealthyJobDead, "%s job %d was charged an attempt for a connection that the server refused", c.kind(t.Job), t.Job)
 		// An attempt whose effects were lost fails instead of completing.

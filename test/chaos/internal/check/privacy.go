@@ -61,7 +61,7 @@ func (c *checker) checkSecret() {
 // An erasure cancels the job first, but a promotion can lose that commit and keep the later ones.
 func (c *checker) metHalfAnErasure(death Transition) bool {
 	o := c.orders[death.Job]
-	return o != nil &&
-		slices.ContainsFunc(c.Failures, func(f Failure) bool { return f.Erased && f.Job == death.Job && f.Token == death.Token }) &&
+	f, _ := c.lastFailure(death)
+	return o != nil && f.Erased &&
 		slices.ContainsFunc(c.Erasures, func(e Erasure) bool { return e.Ref == o.Ref && c.mayBeLost(e.Span) })
 }
