@@ -25,12 +25,19 @@ func enqueueSuspects(e *harness.Env, jobs, crashes int) {
 	e.Exec(`INSERT INTO fencepost.jobs (kind, args, shared_crashes) SELECT $1, '0', $2 FROM generate_series(1, $3)`, e.Kind.Name, crashes, jobs)
 }
 
-func TestACrashIsSharedEvenIfItsLeasesExpireApart(t *testing.T) {
-	t.Parallel()
+// sharedCrash leaves a dead worker with two jobs on their last attempts. The lease of job 1 has expired.
+func sharedCrash(t *testing.T, secondLeaseLeft time.Duration) *harness.Env {
+	t.Helper()
 	e := harness.New(t)
 	e.EnqueueMany(2, worker.MaxAttempts(1))
 	e.LeaseToDeadWorker(1, 0)
-	e.LeaseToDeadWorker(2, time.Hour)
+	e.LeaseToDeadWorker(2, secondLeaseLeft)
+	return e
+}
+
+func TestACrashIsSharedEvenIfItsLeasesExpireApart(t *testing.T) {
+	t.Parallel()
+	e := sharedCrash(t, time.Hour)
 	reap(e)
 	e.ExpireLease(2)
 	reap(e)
@@ -44,10 +51,7 @@ func TestACrashIsSharedByAJobThatWasLockedWhileTheOthersWereReaped(t *testing.T)
 	for name, leaseLeft := range map[string]time.Duration{"expired": 0, "live": time.Hour} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			e := harness.New(t)
-			e.EnqueueMany(2, worker.MaxAttempts(1))
-			e.LeaseToDeadWorker(1, 0)
-			e.LeaseToDeadWorker(2, leaseLeft)
+			e := sharedCrash(t, leaseLeft)
 			holder := e.Begin()
 			testdb.Exec(t, holder, `SELECT FROM fencepost.jobs WHERE id = 2 FOR UPDATE`)
 			reap(e)
@@ -62,10 +66,7 @@ func TestACrashIsSharedByAJobThatWasLockedWhileTheOthersWereReaped(t *testing.T)
 
 func TestAnAttemptThatSharedACrashDoesNotExcuseTheNext(t *testing.T) {
 	t.Parallel()
-	e := harness.New(t)
-	e.EnqueueMany(2, worker.MaxAttempts(1))
-	e.LeaseToDeadWorker(1, 0)
-	e.LeaseToDeadWorker(2, time.Hour)
+	e := sharedCrash(t, time.Hour)
 	reap(e)
 	e.Want("2", `SELECT job_id FROM fencepost.shared_attempts`)
 	e.ExpireLease(2)
