@@ -10,6 +10,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -35,11 +36,12 @@ type clients struct {
 
 // follow starts the clients for orders that have been acknowledged.
 func (c *clients) follow(ctx context.Context, items map[string][]worker.Item[task]) {
-	launch := func(ref int64, errand func() bool) {
+	launch := func(ref int64, errand func() error) {
 		c.busy <- struct{}{}
 		c.running.Go(func() {
 			defer func() { <-c.busy }()
-			if !errand() {
+			if err := errand(); err != nil {
+				c.tracef("a client of order %d gave up: %v", ref, err)
 				c.note(func(n *check.Notes) { n.Unanswered = append(n.Unanswered, ref) })
 			}
 		})
@@ -47,16 +49,23 @@ func (c *clients) follow(ctx context.Context, items map[string][]worker.Item[tas
 	for _, item := range items[check.Payment] {
 		ref := item.Args.Ref
 		for _, path := range []string{paymentPath, paymentPath, webhookPath} {
-			launch(ref, func() bool {
+			launch(ref, func() error {
 				sleep(ctx, rand.N(beat/2))
 				status, _ := c.deliver(ctx, path, ref)
-				return status == http.StatusOK
+				return expect(path, status, http.StatusOK)
 			})
 		}
 	}
 	for _, item := range items[check.Profile] {
-		launch(item.Args.Ref, func() bool { return c.erase(ctx, item.Args.Ref) })
+		launch(item.Args.Ref, func() error { return c.erase(ctx, item.Args.Ref) })
 	}
+}
+
+func expect(path string, status int, proper ...int) error {
+	if !slices.Contains(proper, status) {
+		return fmt.Errorf("the last request to %s had the status %d", path, status)
+	}
+	return nil
 }
 
 // deliver tries one worker after another until it has a final answer, and notes what that says.
@@ -113,16 +122,25 @@ func (c *clients) post(ctx context.Context, path string, ref int64) (status int,
 var errRan = errors.New("the function ran")
 
 // erase makes a request under a profile's tag, erases the tag, and then replays the request and the
-// job's step. It reports whether each of those had an answer.
-func (c *clients) erase(ctx context.Context, ref int64) bool {
+// job's step. It returns an error if one of those had no answer.
+func (c *clients) erase(ctx context.Context, ref int64) error {
 	sleep(ctx, rand.N(5*beat))
 	status, began := c.deliver(ctx, profilePath, ref)
-	if status != http.StatusOK || !until(ctx, patience, func() bool {
+	if err := expect(profilePath, status, http.StatusOK); err != nil {
+		return err
+	}
+	failed, incomplete := 0, 0
+	if !until(ctx, patience, func() bool {
 		done, err := admin.Erase(ctx, c.pool, profileName(ref))
 		c.tolerate("erase", err)
+		if err != nil {
+			failed++
+		} else if !done.Complete {
+			incomplete++
+		}
 		return err == nil && done.Complete
 	}) {
-		return false
+		return fmt.Errorf("%d erasures failed, and %d were incomplete", failed, incomplete)
 	}
 	e := check.Erasure{Ref: ref, Done: time.Now()}
 	replayed := until(ctx, patience, func() bool {
@@ -137,5 +155,8 @@ func (c *clients) erase(ctx context.Context, ref int64) bool {
 	e.Revealed = e.Revealed || status == http.StatusOK
 	e.Span = check.Span{From: began, To: time.Now()}
 	c.note(func(n *check.Notes) { n.Erasures = append(n.Erasures, e) })
-	return replayed && (status == http.StatusGone || status == http.StatusOK)
+	if !replayed {
+		return errors.New("the erased step could not be replayed")
+	}
+	return expect(profilePath, status, http.StatusGone, http.StatusOK)
 }
