@@ -29,8 +29,11 @@ const maxClients = 512
 // clients act on orders from outside the jobs: they deliver payments again, and erase profiles.
 type clients struct {
 	*run
-	pool    *pgxpool.Pool
-	busy    chan struct{}
+	pool *pgxpool.Pool
+	busy chan struct{}
+	// erasing admits as many erasures as the pool has connections. An erasure is many transactions, and if
+	// hundreds of them queued for a connection before each one, few would end between two failovers.
+	erasing chan struct{}
 	running sync.WaitGroup
 }
 
@@ -131,6 +134,8 @@ func (c *clients) erase(ctx context.Context, ref int64) error {
 	}
 	failed, incomplete := 0, 0
 	if !until(ctx, patience, func() bool {
+		c.erasing <- struct{}{}
+		defer func() { <-c.erasing }()
 		done, err := admin.Erase(ctx, c.pool, profileName(ref))
 		c.tolerate("erase", err)
 		if err != nil {

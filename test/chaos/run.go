@@ -120,6 +120,7 @@ func (r *run) setUp(ctx context.Context) (err error) {
 	if r.clients.pool, _, err = r.db.newPool(ctx); err != nil {
 		return err
 	}
+	r.clients.erasing = make(chan struct{}, r.clients.pool.Config().MaxConns)
 	for i := range fleetSize {
 		h := &host{scarceRole: fmt.Sprintf("scarce_%d", i)}
 		if err := h.listen(); err != nil {
